@@ -1,0 +1,1 @@
+"""Statistics, comparisons, explanations and the gate: pure functions of scores."""

@@ -1,0 +1,1 @@
+"""The Python twin of each command: open a ledger, call the library, return a result."""

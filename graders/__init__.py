@@ -1,0 +1,1 @@
+"""Graders, their versions, and scoring stored trajectories with them."""

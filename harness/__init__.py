@@ -1,0 +1,1 @@
+"""Suites, agents, and the runner that turns them into stored trials."""

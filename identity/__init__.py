@@ -1,0 +1,1 @@
+"""Hashes of users' code, and of everything that the code reaches."""

@@ -1,0 +1,1 @@
+"""Immutable events in a hash chain, their payloads, and the queries over them."""

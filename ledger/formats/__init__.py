@@ -1,0 +1,1 @@
+"""Readers that turn other tools' files into tasks, trials and scores."""

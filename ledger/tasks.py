@@ -1,0 +1,63 @@
+"""Tasks, suites, and the hashes that identify them."""
+
+import re
+from typing import Any
+
+from evalledger.ledger.values import Record, value_hash
+
+MAX_NAME = 200
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Task(Record, frozen=True):
+    id: str
+    input: Any = None
+    expected: Any = None
+    state: Any = None
+    cluster: str | None = None
+    tags: list[str] = []  # noqa: RUF012 (msgspec copies empty defaults)
+    critical: bool = False
+    source: str | None = None
+    metadata: dict[str, Any] = {}  # noqa: RUF012
+
+
+class PinnedTask(Record, frozen=True):
+    """What pairing and statistics need to know of a task, and the blob that holds the rest."""
+
+    id: str
+    blob: str
+    task_hash: str | None = None  # None where an import did not say what the task was.
+    expected_hash: str | None = None
+    cluster: str | None = None
+    tags: list[str] = []  # noqa: RUF012
+    critical: bool = False
+
+
+def name_problem(name: str) -> str | None:
+    """Why `name` cannot be a task id or the name of a run, if it cannot."""
+    if not name.strip():
+        return "is empty"
+    if len(name) > MAX_NAME:
+        return f"is longer than {MAX_NAME} characters"
+    if _UNPRINTABLE.search(name):
+        return "holds a control character"
+    return None
+
+
+def pin(task: Task, blob: str) -> PinnedTask:
+    known = task.input is not None
+    return PinnedTask(
+        id=task.id,
+        blob=blob,
+        task_hash=value_hash([task.input, task.state or {}]) if known else None,
+        expected_hash=value_hash([task.expected, task.metadata]) if known else None,
+        cluster=task.cluster,
+        tags=sorted(set(task.tags)),
+        critical=task.critical,
+    )
+
+
+def suite_version(tasks: list[PinnedTask]) -> str:
+    return value_hash(
+        {t.id: [t.task_hash, t.expected_hash, t.cluster, t.tags, t.critical] for t in tasks}
+    )

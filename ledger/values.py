@@ -1,0 +1,250 @@
+"""Python values as JSON, without loss.
+
+Plain JSON stays as it is. Anything that JSON would change (a tuple, a date, NaN, a lone surrogate,
+a dataclass) is *packed* as `{"$evalledger": kind, "value": ...}`. Unpacking never imports or runs
+anything: an instance of a class comes back as its fields, unless the caller rebuilds it.
+"""
+
+import dataclasses
+import re
+from collections import deque
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cache
+from math import isfinite
+from pathlib import Path, PurePath
+from types import SimpleNamespace
+from typing import Any, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.hashing import digest
+
+T = TypeVar("T")
+
+TAG = "$evalledger"
+MAX_DEPTH = 200
+_TAG_BYTES = TAG.encode()
+_SURROGATE = re.compile("([\ud800-\udfff])")
+_ATOMS = frozenset({str, int, bool, type(None), msgspec.Raw})
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A structure of the ledger's own, stored as a JSON object."""
+
+
+class TooDeep(InputError):
+    def __str__(self) -> str:
+        return (
+            f"A value contains itself, or is nested more than {MAX_DEPTH} levels deep, so it "
+            "cannot be stored. Flatten it."
+        )
+
+
+def _split_at_surrogates(text: str) -> list[str | int]:
+    """Runs of valid text stay text, so that a search for credentials still reads them."""
+    pieces = _SURROGATE.split(text)
+    return [ord(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+
+def _join(pieces: list[str | int]) -> str:
+    return "".join(chr(piece) if isinstance(piece, int) else piece for piece in pieces)
+
+
+_SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    float: (repr, float),
+    str: (_split_at_surrogates, _join),
+    bytes: (lambda data: data.decode("latin-1"), lambda text: text.encode("latin-1")),
+    complex: (repr, complex),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+    datetime: (datetime.isoformat, datetime.fromisoformat),
+    date: (date.isoformat, date.fromisoformat),
+    time: (time.isoformat, time.fromisoformat),
+    timedelta: (lambda t: [t.days, t.seconds, t.microseconds], lambda parts: timedelta(*parts)),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{kind.__name__: read for kind, (_, read) in _SCALARS.items()},
+    **{kind.__name__: kind for kind in (tuple, set, frozenset, deque, dict)},
+    "path": Path,
+}
+
+
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether JSON holds `value` exactly, lone surrogates aside."""
+    kind = type(value)
+    if kind is dict:
+        for key in value:
+            if type(key) is not str or key == TAG:
+                return False
+        value = value.values()
+    elif kind is float:
+        return isfinite(value)
+    elif kind is not list:
+        if not isinstance(value, Record):
+            return kind in _ATOMS
+        value = msgspec.structs.astuple(value)
+    if depth > MAX_DEPTH:
+        raise TooDeep
+    for item in value:  # noqa: SIM110 (a generator doubles the cost of the hottest loop)
+        if type(item) not in _ATOMS and not _is_plain(item, depth + 1):
+            return False
+    return True
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or not _SURROGATE.search(text)
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def contents(value: Any) -> Any:
+    """What an instance of a data-holding class holds; NotImplemented for any other object."""
+    kind = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
+    if hasattr(kind, "model_construct"):  # pydantic
+        return dict(value)
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    for base in (dict, list, tuple, set, str, int, float):
+        if isinstance(value, base):
+            return base(value)
+    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    return NotImplemented
+
+
+def pack(value: Any, depth: int = 0) -> Any:
+    """A copy of `value` made of plain JSON data."""
+    kind = type(value)
+    if kind is msgspec.Raw:
+        return decode(value)
+    if (kind is float and isfinite(value)) or (_is_unicode(value) if kind is str else kind in _ATOMS):
+        return value
+    if depth > MAX_DEPTH:
+        raise TooDeep
+    depth += 1
+    if kind is list:
+        return [pack(item, depth) for item in value]
+    if kind is dict:
+        if all(type(key) is str and key != TAG and _is_unicode(key) for key in value):
+            return {key: pack(item, depth) for key, item in value.items()}
+        return {TAG: "dict", "value": [[pack(k, depth), pack(v, depth)] for k, v in value.items()]}
+    if isinstance(value, Record):
+        config = value.__struct_config__
+        fields = {config.tag_field: config.tag} if config.tag_field else {}
+        return pack(fields | msgspec.structs.asdict(value), depth - 1)
+    if kind in _SCALARS:
+        return {TAG: kind.__name__, "value": _SCALARS[kind][0](value)}
+    if kind in (tuple, deque):
+        return {TAG: kind.__name__, "value": pack(list(value), depth)}
+    if kind in (set, frozenset):
+        return {TAG: kind.__name__, "value": sorted(pack(list(value), depth), key=encode)}
+    if isinstance(value, PurePath):
+        return {TAG: "path", "value": pack(str(value))}
+    if (held := contents(value)) is NotImplemented:
+        return {TAG: "opaque", "class": class_name(kind)}
+    return {TAG: "object", "class": class_name(kind), "value": pack(held, depth)}
+
+
+def as_data(packed: dict[str, Any], value: Any) -> Any:
+    """How instances read when their classes are not at hand."""
+    return value if packed[TAG] == "object" else f"<{packed.get('class', packed[TAG])}>"
+
+
+def unpack(data: Any, build: Callable[[dict[str, Any], Any], Any] = as_data) -> Any:
+    """Undo `pack`. `build` makes whatever is not a built-in type, from its unpacked value."""
+    if type(data) is list:
+        return [unpack(item, build) for item in data]
+    if type(data) is not dict:
+        return data
+    if TAG not in data:
+        return {key: unpack(item, build) for key, item in data.items()}
+    value = unpack(data.get("value"), build)
+    if data[TAG] not in _READERS:
+        return build(data, value)
+    try:
+        return _READERS[data[TAG]](value)
+    except TypeError:  # Set members or keys were instances, whose fields are not hashable.
+        return value
+
+
+def is_packed(data: bytes) -> bool:
+    """Whether encoded data may hold anything but plain JSON."""
+    return _TAG_BYTES in data
+
+
+def dumps(value: Any) -> bytes:
+    if _is_plain(value):
+        try:
+            return encode(value)
+        except UnicodeEncodeError:
+            pass
+    return encode(pack(value))
+
+
+def snapshot(value: Any) -> msgspec.Raw:
+    """Freeze `value` as it is now, for use as a field of something stored later."""
+    return msgspec.Raw(dumps(value))
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def loads_packed(data: bytes, kind: type[T]) -> T:
+    """Decode, leaving the values inside packed."""
+    result: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
+    return result
+
+
+def loads(data: bytes, kind: type[T]) -> T:
+    if is_packed(data):
+        return msgspec.convert(unpack(decode(data)), kind)
+    return loads_packed(data, kind)
+
+
+def _normal(data: Any) -> Any:
+    kind = type(data)
+    if kind is float:
+        return int(data) if data.is_integer() else data
+    if kind is list:
+        return [item if type(item) is str else _normal(item) for item in data]
+    if kind is not dict:
+        return data
+    normal = {key: item if type(item) is str else _normal(item) for key, item in data.items()}
+    match data.get(TAG):
+        case "tuple":
+            return normal["value"]
+        case "dict":
+            normal["value"].sort(key=_encode_sorted)
+        case "object":  # A module's name depends on how its file was loaded.
+            normal["class"] = data["class"].partition(":")[2]
+    return normal
+
+
+def canonical(packed: Any) -> bytes:
+    """One spelling for equal values: key order, 5 or 5.0, and list or tuple make no difference."""
+    return _encode_sorted(_normal(packed))
+
+
+def value_hash(value: Any) -> str:
+    return digest(canonical(decode(dumps(value))))

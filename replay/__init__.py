@@ -1,0 +1,1 @@
+"""Tools, their recordings, and the rules for serving a recorded answer."""
