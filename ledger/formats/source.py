@@ -1,0 +1,94 @@
+"""A file of records, whichever of JSON, JSONL, YAML, CSV and TSV it is written in."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.formats.json_text import json_records
+from evalledger.ledger.formats.rows import Layout, Row, listed, shown
+from evalledger.ledger.formats.table_text import find_header, table_rows
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_YAML = (".yaml", ".yml")
+_TABLE = (".csv", ".tsv", ".txt")
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError.at(path, None, f"Cannot be read: {error.strerror}. Check the path.")
+
+
+class Source:
+    """Reads and parses its file once, however many formats ask about it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.suffix = path.suffix.lower()
+        self._parsed: dict[str | None, list[tuple[int, Any]]] = {}
+
+    @cached_property
+    def text(self) -> str:
+        try:
+            return self.path.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            problem = "The text is not UTF-8. Save the file as UTF-8 (in Excel, as CSV UTF-8)."
+            raise InputError.at(self.path, line, problem) from None
+
+    def holds(self, layout: Layout) -> bool:
+        """Whether this is a table, or JSON with a record, that has the required fields."""
+        if self.suffix in _TABLE:
+            header = find_header(self.text, layout)
+            return header is not None and not header.missing
+        return self.suffix in _JSON and any(
+            isinstance(value, dict) and set(map(layout.spelling, value)) >= set(layout.required)
+            for _, value in self._records(layout.list_key)
+        )
+
+    def outline(self) -> str:
+        """A sentence on what the file holds, for when no format recognises it."""
+        if self.suffix not in _TABLE + _JSON:
+            return f"Its name does not end in one of {', '.join(_JSON + _TABLE)}."
+        if not (text := self.text.strip()):
+            return "It is empty."
+        if self.suffix in _JSON and (records := self._records(None)):
+            line, first = records[0]
+            if isinstance(first, dict):
+                return f"The fields on line {line} are {listed(first)}."
+        return f"It starts with {text[:100].splitlines()[0]!r}."
+
+    def rows(self, layout: Layout) -> list[Row]:
+        """Every record, with its known fields spelt as `layout` spells them."""
+        if self.suffix in _TABLE:
+            return table_rows(self.path, self.text, layout)
+        rows = []
+        spellings: dict[tuple[str, ...], list[str]] = {}
+        for line, value in self._records(layout.list_key):
+            if not isinstance(value, dict):
+                problem = f"Found {shown(value)} in place of a record. Write an object of fields."
+                raise InputError.at(self.path, line, problem)
+            if (keys := tuple(value)) not in spellings:
+                if naming_problem := layout.naming_problem(keys):
+                    raise InputError.at(self.path, line, naming_problem)
+                spellings[keys] = [layout.spelling(key) for key in keys]
+            fields = dict(zip(spellings[keys], value.values(), strict=True))
+            rows.append(Row(self.path, line, fields))
+        return rows
+
+    def _records(self, list_key: str | None) -> list[tuple[int, Any]]:
+        if list_key not in self._parsed:
+            self._parsed[list_key] = self._parse(list_key)
+        return self._parsed[list_key]
+
+    def _parse(self, list_key: str | None) -> list[tuple[int, Any]]:
+        if self.suffix in _JSON:
+            return json_records(self.path, self.text, list_key if self.suffix == ".json" else None)
+        if self.suffix in _YAML:
+            from evalledger.ledger.formats.yaml_text import yaml_records  # PyYAML loads slowly.
+
+            return yaml_records(self.path, self.text, list_key)
+        endings = ", ".join(_JSON + _YAML + _TABLE)
+        problem = f"The name does not tell the format. Give a file that ends in one of {endings}."
+        raise InputError.at(self.path, None, problem)
