@@ -6,6 +6,20 @@ from evalledger.ledger.values import Record
 
 Effect = Literal["write", "read", "local"]
 Outcome = Literal["completed", "errored", "unreplayable"]
+# Which thread or task of a trial made a call: [fan-out, child] at each level below the trial.
+Branch = list[list[int]]
+
+
+def are_parallel(a: Branch, b: Branch) -> bool:
+    """Whether two calls are on different branches of one fan-out, so that neither is first."""
+    return next((x[0] == y[0] for x, y in zip(a, b, strict=False) if x != y), False)
+
+
+class Declaration(Record, frozen=True, forbid_unknown_fields=True):
+    """What evalledger.toml says of a tool. It overrides the decorator."""
+
+    effect: Effect | None = None
+    ignore: list[str] | None = None
 
 
 class Message(Record, frozen=True, tag="message.v1"):
@@ -25,7 +39,7 @@ class ModelCall(Record, frozen=True, tag="model_called.v1"):
 class ToolError(Record, frozen=True):
     type: str
     message: Any
-    classes: list[str] = []  # noqa: RUF012 (msgspec copies empty defaults)
+    classes: list[str] = []
     args: Any = None
     attributes: Any = None
 
@@ -37,14 +51,14 @@ class ToolCall(Record, frozen=True, tag="tool_called.v1"):
     arguments: Any
     result: Any = None
     error: ToolError | None = None
-    # "rejected": no such tool, or arguments that it does not take. "unanswered": no result is known.
+    # "rejected": no such tool, or arguments that it does not take. "unanswered": no known result.
     source: Literal["live", "replayed", "missed", "rejected", "unanswered"] = "live"
     effect: Effect | None = None  # None in an import.
-    ignore: list[str] = []  # noqa: RUF012
+    ignore: list[str] = []
     version: str | None = None  # Of the tool's schema and code.
     state: str | None = None  # Hash of the trial's state before the call; None when it is empty.
     changes: Any = None  # The call's patch to {"state": ..., "arguments": ...}.
-    branch: list[list[int]] = []  # noqa: RUF012 (which thread or task of which fan-out called)
+    branch: Branch = []
     raced: bool = False  # It overlapped a write in time.
 
 
@@ -54,7 +68,7 @@ Step = Message | ModelCall | ToolCall
 class Transcript(Record, frozen=True):
     """All that a grader can see of a trial. It holds no clock, so equal trials share verdicts."""
 
-    steps: list[Step] = []  # noqa: RUF012
+    steps: list[Step] = []
     output: Any = None
     final_state: Any = None  # None where no state was captured.
     failure: Any = None  # Text: the agent's own exception, or its blown step limit.

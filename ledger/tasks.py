@@ -15,10 +15,10 @@ class Task(Record, frozen=True):
     expected: Any = None
     state: Any = None
     cluster: str | None = None
-    tags: list[str] = []  # noqa: RUF012 (msgspec copies empty defaults)
+    tags: list[str] = []
     critical: bool = False
     source: str | None = None
-    metadata: dict[str, Any] = {}  # noqa: RUF012
+    metadata: dict[str, Any] = {}
 
 
 class PinnedTask(Record, frozen=True):
@@ -29,7 +29,7 @@ class PinnedTask(Record, frozen=True):
     task_hash: str | None = None  # None where an import did not say what the task was.
     expected_hash: str | None = None
     cluster: str | None = None
-    tags: list[str] = []  # noqa: RUF012
+    tags: list[str] = []
     critical: bool = False
 
 

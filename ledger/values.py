@@ -7,7 +7,7 @@ anything: an instance of a class comes back as its fields, unless the caller reb
 
 import dataclasses
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -27,9 +27,11 @@ from evalledger.ledger.hashing import digest
 T = TypeVar("T")
 
 TAG = "$evalledger"
+UNKNOWN = "unknown"  # The packed kind of a part of a final state that nobody knows.
 MAX_DEPTH = 200
 _TAG_BYTES = TAG.encode()
 _SURROGATE = re.compile("([\ud800-\udfff])")
+_BASES: tuple[type, ...] = (dict, list, tuple, set, str, int, float)
 _ATOMS = frozenset({str, int, bool, type(None), msgspec.Raw})
 
 encode = msgspec.json.Encoder().encode
@@ -71,14 +73,16 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     time: (time.isoformat, time.fromisoformat),
     timedelta: (lambda t: [t.days, t.seconds, t.microseconds], lambda parts: timedelta(*parts)),
 }
+_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 _READERS: dict[str, Callable[[Any], Any]] = {
     **{kind.__name__: read for kind, (_, read) in _SCALARS.items()},
     **{kind.__name__: kind for kind in (tuple, set, frozenset, deque, dict)},
     "path": Path,
+    "defaultdict": lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1]),
 }
 
 
-def _is_plain(value: Any, depth: int = 0) -> bool:
+def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether JSON holds `value` exactly, lone surrogates aside."""
     kind = type(value)
     if kind is dict:
@@ -95,7 +99,7 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
     if depth > MAX_DEPTH:
         raise TooDeep
     for item in value:  # noqa: SIM110 (a generator doubles the cost of the hottest loop)
-        if type(item) not in _ATOMS and not _is_plain(item, depth + 1):
+        if type(item) not in _ATOMS and not is_plain(item, depth + 1):
             return False
     return True
 
@@ -123,8 +127,8 @@ def contents(value: Any) -> Any:
         return msgspec.structs.asdict(value)
     if isinstance(value, SimpleNamespace):
         return vars(value)
-    for base in (dict, list, tuple, set, str, int, float):
-        if isinstance(value, base):
+    for base in _BASES:
+        if issubclass(kind, base):
             return base(value)
     if kind.__module__ == "numpy" and hasattr(value, "tolist"):
         return value.tolist()
@@ -136,7 +140,9 @@ def pack(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind is msgspec.Raw:
         return decode(value)
-    if (kind is float and isfinite(value)) or (_is_unicode(value) if kind is str else kind in _ATOMS):
+    if (kind is float and isfinite(value)) or (
+        _is_unicode(value) if kind is str else kind in _ATOMS
+    ):
         return value
     if depth > MAX_DEPTH:
         raise TooDeep
@@ -157,6 +163,11 @@ def pack(value: Any, depth: int = 0) -> Any:
         return {TAG: kind.__name__, "value": pack(list(value), depth)}
     if kind in (set, frozenset):
         return {TAG: kind.__name__, "value": sorted(pack(list(value), depth), key=encode)}
+    if kind is defaultdict and value.default_factory in _FACTORIES.values():
+        return {
+            TAG: "defaultdict",
+            "value": [value.default_factory.__name__, pack(dict(value), depth)],
+        }
     if isinstance(value, PurePath):
         return {TAG: "path", "value": pack(str(value))}
     if (held := contents(value)) is NotImplemented:
@@ -192,7 +203,7 @@ def is_packed(data: bytes) -> bool:
 
 
 def dumps(value: Any) -> bytes:
-    if _is_plain(value):
+    if is_plain(value):
         try:
             return encode(value)
         except UnicodeEncodeError:
@@ -230,7 +241,7 @@ def _normal(data: Any) -> Any:
         return [item if type(item) is str else _normal(item) for item in data]
     if kind is not dict:
         return data
-    normal = {key: item if type(item) is str else _normal(item) for key, item in data.items()}
+    normal: Any = {key: item if type(item) is str else _normal(item) for key, item in data.items()}
     match data.get(TAG):
         case "tuple":
             return normal["value"]

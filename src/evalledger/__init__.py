@@ -1,0 +1,145 @@
+"""An event-sourced eval ledger with tool replay.
+
+Each public name is imported when it is first used, so that a program pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from evalledger.ledger.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from evalledger.analysis.intervals import paired
+    from evalledger.api.browsing import log, rebuild, runs, verify
+    from evalledger.api.demo import demo
+    from evalledger.api.gating import gate
+    from evalledger.api.importing import import_run
+    from evalledger.api.projects import init
+    from evalledger.api.reporting import compare, explain, flips, report
+    from evalledger.api.rescoring import rescore
+    from evalledger.api.running import run
+    from evalledger.api.showing import show
+    from evalledger.graders.checks import (
+        json_fields_match,
+        output_matches,
+        state_matches,
+        valid_tool_arguments,
+    )
+    from evalledger.graders.grader import Verdict, grader
+    from evalledger.graders.rules import (
+        at_most,
+        cost_budget,
+        never_calls,
+        never_leaks_secrets,
+        only_after,
+        step_budget,
+    )
+    from evalledger.graders.trajectory import CannotGrade, Trajectory
+    from evalledger.harness.agents import (
+        InfrastructureError,
+        Trial,
+        UnknownTool,
+        agent,
+        current_trial,
+    )
+    from evalledger.ledger.errors import InputError, StoreError
+    from evalledger.ledger.secrets import secrets_in
+    from evalledger.ledger.steps import Message, ModelCall, ToolCall
+    from evalledger.ledger.tasks import Task
+    from evalledger.replay.tools import tool
+
+__all__ = [
+    "CannotGrade",
+    "InfrastructureError",
+    "InputError",
+    "Message",
+    "ModelCall",
+    "StoreError",
+    "Task",
+    "ToolCall",
+    "Trajectory",
+    "Trial",
+    "UnknownTool",
+    "Verdict",
+    "agent",
+    "at_most",
+    "compare",
+    "cost_budget",
+    "current_trial",
+    "demo",
+    "explain",
+    "flips",
+    "gate",
+    "grader",
+    "import_run",
+    "init",
+    "json_fields_match",
+    "log",
+    "never_calls",
+    "never_leaks_secrets",
+    "only_after",
+    "output_matches",
+    "paired",
+    "rebuild",
+    "report",
+    "rescore",
+    "run",
+    "runs",
+    "secrets_in",
+    "show",
+    "state_matches",
+    "step_budget",
+    "tool",
+    "valid_tool_arguments",
+    "verify",
+]
+
+_MODULES = {
+    "analysis.intervals": ["paired"],
+    "api.browsing": ["log", "rebuild", "runs", "verify"],
+    "api.demo": ["demo"],
+    "api.gating": ["gate"],
+    "api.importing": ["import_run"],
+    "api.projects": ["init"],
+    "api.reporting": ["compare", "explain", "flips", "report"],
+    "api.rescoring": ["rescore"],
+    "api.running": ["run"],
+    "api.showing": ["show"],
+    "graders.checks": [
+        "json_fields_match",
+        "output_matches",
+        "state_matches",
+        "valid_tool_arguments",
+    ],
+    "graders.grader": ["Verdict", "grader"],
+    "graders.rules": [
+        "at_most",
+        "cost_budget",
+        "never_calls",
+        "never_leaks_secrets",
+        "only_after",
+        "step_budget",
+    ],
+    "graders.trajectory": ["CannotGrade", "Trajectory"],
+    "harness.agents": ["InfrastructureError", "Trial", "UnknownTool", "agent", "current_trial"],
+    "ledger.errors": ["InputError", "StoreError"],
+    "ledger.secrets": ["secrets_in"],
+    "ledger.steps": ["Message", "ModelCall", "ToolCall"],
+    "ledger.tasks": ["Task"],
+    "replay.tools": ["tool"],
+}
+
+
+def _find(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"evalledger.{module}"), name)
+    raise AttributeError(f"module 'evalledger' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
+    __getattr__ = _find
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

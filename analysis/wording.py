@@ -1,0 +1,24 @@
+"""Figures as people read them."""
+
+from collections.abc import Sequence
+
+
+def percent(rate: float | None) -> str:
+    return "unknown" if rate is None else f"{rate:.1%}"
+
+
+def points(change: float | None) -> str:
+    return "unknown" if change is None else f"{change * 100:+z.1f}"
+
+
+def span(ci: tuple[float, float] | None) -> str:
+    return "unknown" if ci is None else f"{points(ci[0])} to {points(ci[1])}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

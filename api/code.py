@@ -1,0 +1,65 @@
+"""Turning references to code into agents and graders."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from evalledger.graders import checks, rules
+from evalledger.graders.grader import Grader, grader
+from evalledger.graders.rescoring import name_of
+from evalledger.graders.scoring import fingerprint
+from evalledger.identity.loading import load_all
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.store import Ledger
+
+GraderLike = str | Callable[..., Any]
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_code(reference: GraderLike) -> bool:
+    return not isinstance(reference, str) or ":" in reference
+
+
+def check_takes_one(function: Any, reference: Any, what: str) -> None:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise InputError(f"{reference} is not {what}. Name a function of one argument.") from None
+
+
+def as_graders(loaded: Any, reference: GraderLike) -> list[Grader]:
+    """A reference may name one grader, a list of them, or a built-in that needs no settings."""
+    if isinstance(loaded, list | tuple):
+        return [found for item in loaded for found in as_graders(item, item)]
+    if getattr(loaded, "__module__", None) in (checks.__name__, rules.__name__):
+        try:
+            loaded = loaded()
+        except TypeError:
+            raise InputError(
+                f"{reference} needs settings. In a file, write `rule = {loaded.__name__}(...)`, "
+                "and name that."
+            ) from None
+    check_takes_one(loaded, reference, "a grader")
+    found = grader(loaded)
+    if found.name is None and isinstance(reference, str):
+        found = grader(found, name=reference.rpartition(":")[2])
+    return [found]
+
+
+def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
+    """The version that a grader's code has now, whether or not it has scored anything."""
+    found = as_graders(load_all([reference])[0], reference)
+    if len(found) != 1:
+        raise InputError(f"{reference} names several graders. Their combination is `combined`.")
+    return GraderRef(name_of(found[0]), fingerprint(ledger, found[0]).definition().hash)
+
+
+def load_graders(references: Sequence[GraderLike], *others: Any) -> tuple[list[Grader], list[Any]]:
+    """Graders, and other code that must share their modules."""
+    loaded = load_all([*others, *references])
+    pairs = zip(loaded[len(others) :], references, strict=True)
+    return [g for item, ref in pairs for g in as_graders(item, ref)], loaded[: len(others)]

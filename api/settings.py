@@ -1,0 +1,91 @@
+"""evalledger.toml: a project's defaults, found in the working folder or above it."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import ToolMode
+from evalledger.ledger.steps import Declaration
+from evalledger.ledger.store import Ledger
+
+FILE_NAME = "evalledger.toml"
+Location = str | os.PathLike[str] | None
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class RunDefaults(_Table, frozen=True):
+    suite: str | None = None
+    agent: str | None = None
+    graders: list[str] = []
+    k: int = 1
+    seed: int = 0
+    tools: ToolMode = "replay"
+    concurrency: int = 8
+    retries: int = 2
+
+
+class GatePolicy(_Table, frozen=True):
+    margin: float = 0.02
+
+
+class Settings(_Table, frozen=True):
+    ledger: str = ".evalledger"
+    run: RunDefaults = RunDefaults()
+    gate: GatePolicy = GatePolicy()
+    tools: dict[str, Declaration] = {}
+
+
+def _line_of(text: str, problem: str) -> int | None:
+    """The line of the key that msgspec complains about."""
+    unknown = re.search(r"unknown field `([^`]+)`", problem)
+    key = unknown or re.search(r"(\w+)(?:\[\w*\])?`$", problem)
+    found = key and re.search(rf"^[ \t\[]*(?:\S+\.)?{re.escape(key[1])}\b", text, re.MULTILINE)
+    return text.count("\n", 0, found.end()) + 1 if found else None
+
+
+def _read(path: Path) -> Settings:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return msgspec.convert(tomllib.loads(text), Settings)
+    except msgspec.ValidationError as error:
+        problem = f"{error}. Correct it, or remove it to get the default."
+        raise InputError.at(path, _line_of(text, str(error)), problem) from None
+    except (OSError, ValueError) as error:
+        raise InputError.at(path, None, f"{error}. Save it as valid TOML, in UTF-8.") from None
+
+
+class Project:
+    """Paths in the file are relative to the file."""
+
+    def __init__(self) -> None:
+        here = Path.cwd()
+        self.root = next((p for p in (here, *here.parents) if (p / FILE_NAME).is_file()), None)
+        self.settings = _read(self.root / FILE_NAME) if self.root else Settings()
+
+    def path(self, name: str) -> str:
+        return os.path.relpath((self.root or Path.cwd()) / Path(name).expanduser())
+
+    def code(self, reference: str) -> str:
+        return self.path(reference) if ".py:" in reference else reference
+
+    def open(self, location: Location, *, create: bool = False) -> Ledger:
+        default = self.settings.ledger
+        chosen = location or os.environ.get("EVALLEDGER_URL")
+        chosen = chosen or (default if "://" in default else self.path(default))
+        return Ledger(os.fspath(chosen), create=create)
+
+
+def open_ledger(location: Location, *, create: bool = False) -> Ledger:
+    return Project().open(location, create=create)
+
+
+def or_default(value: Any, default: Any) -> Any:
+    return default if value is None else value

@@ -1,0 +1,204 @@
+"""`show`."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from evalledger.analysis.compare import natural
+from evalledger.api.browsing import RunInfo, describe_run
+from evalledger.api.settings import Location, open_ledger
+from evalledger.ledger import tables
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import TYPE_NAMES, TrialEnded
+from evalledger.ledger.log import steps_of
+from evalledger.ledger.runs import (
+    Run,
+    find_run,
+    load_run,
+    starts_with,
+    suite_of,
+    timestamp,
+    trial_ended,
+)
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.values import decode
+from evalledger.ledger.verdicts import graders_of, own_grader, scores_of, verdicts_of
+
+_EVENT_ID = re.compile(r"([0-9a-f]{8,32})(?:\.(\d+))?")
+
+
+class TrialLine(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    task_id: str
+    index: int
+    status: str
+    score: float | None  # Under the run's own grader.
+    tool_calls: int | None
+
+
+class RunView(msgspec.Struct, frozen=True, kw_only=True):
+    run: RunInfo
+    trials: list[TrialLine]
+
+
+class VerdictView(msgspec.Struct, frozen=True, kw_only=True):
+    grader: str
+    grader_version: str
+    status: str
+    score: float | None
+    reason: str | None
+
+
+class TrialView(msgspec.Struct, frozen=True, kw_only=True):
+    """Values are as stored: JSON, in which other Python values stay packed."""
+
+    id: str
+    run: str
+    suite_version: str
+    config_hash: str | None
+    tool_mode: str | None
+    task_id: str
+    index: int
+    seed: int | None
+    outcome: str
+    cause: str | None
+    task: dict[str, Any]
+    steps: list[dict[str, Any]]
+    output: Any
+    failure: Any
+    final_state: Any
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    latency_ms: float | None
+    verdicts: list[VerdictView]
+
+
+class TaskView(msgspec.Struct, frozen=True):
+    trials: list[TrialView]
+
+
+class EventView(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    position: int
+    at: str
+    type: str
+    data: dict[str, Any]  # With its blobs read.
+
+
+def _payload(store: Ledger, blob: str | None) -> Any:
+    return decode(next(store.payloads([blob]))) if blob else None
+
+
+def _trial_views(store: Ledger, run: Run, trial_ids: list[str]) -> TaskView:
+    tasks = suite_of(store, run)
+    verdicts = {
+        g: verdicts_of(store, run.id, g.version) for g in dict.fromkeys(graders_of(store, run))
+    }
+
+    def view(trial_id: str) -> TrialView:
+        trial = trial_ended(store, trial_id)
+        transcript = _payload(store, trial.transcript) or {}
+        return TrialView(
+            id=trial_id,
+            run=run.name,
+            suite_version=run.started.suite_version,
+            config_hash=run.config_hash,
+            tool_mode=run.started.tool_mode,
+            task_id=trial.task_id,
+            index=trial.index,
+            seed=trial.seed,
+            outcome=trial.outcome,
+            cause=store.load(trial.cause, str) if trial.cause else None,
+            task=_payload(store, tasks[trial.task_id].blob),
+            steps=steps_of(store, trial.transcript) if trial.transcript else [],
+            output=transcript.get("output"),
+            failure=transcript.get("failure"),
+            final_state=transcript.get("final_state"),
+            input_tokens=trial.input_tokens,
+            output_tokens=trial.output_tokens,
+            cost_usd=trial.cost_usd,
+            latency_ms=trial.latency_ms,
+            verdicts=[
+                VerdictView(
+                    grader=grader.name,
+                    grader_version=grader.version,
+                    status=verdict.status,
+                    score=verdict.score,
+                    reason=store.load(verdict.reason, str) if verdict.reason else None,
+                )
+                for grader, given in verdicts.items()
+                if (verdict := given.get(trial_id))
+            ],
+        )
+
+    return TaskView([view(trial_id) for trial_id in trial_ids])
+
+
+def _event(store: Ledger, target: str) -> TaskView | EventView | None:
+    address = _EVENT_ID.fullmatch(target)
+    found = list(store.events(starts_with(tables.events.c.id, address[1]))) if address else []
+    if address is None or not found:
+        return None
+    if len(found) > 1:
+        raise InputError(f"{target} starts several event ids. Give more of the id.")
+    position, event_id, envelope = found[0]
+    event, at = envelope.event, timestamp(envelope.at)
+    if address[2] is not None:
+        steps = (
+            steps_of(store, event.transcript)
+            if isinstance(event, TrialEnded) and event.transcript
+            else []
+        )
+        if int(address[2]) >= len(steps):
+            raise InputError(f"Event {address[1]} has {len(steps)} steps, counted from 0.")
+        step = steps[int(address[2])]
+        return EventView(
+            id=f"{event_id}.{address[2]}",
+            position=position,
+            at=at,
+            type=step.pop("type"),
+            data=step,
+        )
+    if isinstance(event, TrialEnded):
+        return _trial_views(store, load_run(store, event.run), [event_id])
+    data = msgspec.structs.asdict(event)
+    data |= {field: _payload(store, data[field]) for field in event.blobs}
+    return EventView(id=event_id, position=position, at=at, type=TYPE_NAMES[type(event)], data=data)
+
+
+def show(
+    target: str, task: str | None = None, index: int | None = None, *, ledger: Location = None
+) -> RunView | TaskView | EventView:
+    """A run with its trials; one task's trials in full; or an event or step, by its id in `log`."""
+    with open_ledger(ledger) as store:
+        try:
+            run = find_run(store, target)
+        except InputError:
+            if event := _event(store, target):
+                return event
+            raise
+        scores = scores_of(store, run, own_grader(store, run))
+        trials = sorted(scores.trials, key=lambda trial: (natural(trial.task_id), trial.index))
+        if task is None:
+            lines = [
+                TrialLine(
+                    id=trial.id,
+                    task_id=trial.task_id,
+                    index=trial.index,
+                    status=scores.standing(trial),
+                    score=verdict.score if (verdict := scores.verdicts.get(trial.id)) else None,
+                    tool_calls=trial.tool_calls,
+                )
+                for trial in trials
+            ]
+            return RunView(run=describe_run(store, run), trials=lines)
+        chosen = [t.id for t in trials if t.task_id == str(task) and index in (None, t.index)]
+        if not chosen:
+            which = "trial" if index is None else f"trial {index}"
+            raise InputError(
+                f"Run {run.name} has no {which} of task {task!r}. List its trials with "
+                f"`evalledger show {run.name}`."
+            )
+        return _trial_views(store, run, chosen)

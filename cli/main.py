@@ -1,0 +1,226 @@
+"""The commands. Each parses, calls its Python twin, and says how to print the result."""
+
+import sys
+from io import TextIOWrapper
+from typing import Any
+
+import click
+
+import evalledger as api
+from evalledger.cli import text
+from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, printed
+
+_STORED = "NAME, NAME@VERSION, or code as file.py:name."
+_grader = click.option("--grader", help=_STORED)
+_graders = click.option(
+    "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
+)
+_pair_by = click.option(
+    "--pair-by",
+    type=click.Choice(["content", "id"]),
+    default="content",
+    help="With id, tasks pair even if their content differs.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(api.__version__, prog_name="evalledger")
+def cli() -> None:
+    """Rescore history, audit a score change, and gate a merge on replayed tools.
+
+    A RUN is a name, an id prefix or `latest`. Exit codes: 0 done or ship, 1 block or a failed
+    check, 2 wrong usage or input, 3 inconclusive, 4 evalledger or its store broke, 130 interrupted.
+    """
+
+
+@cli.command()
+@click.argument("folder", default=".")
+@printed
+def init(folder: str, ledger: str | None) -> Output:
+    """Write a small working project to edit."""
+    made = api.init(folder, ledger=ledger)
+    return Output(made, text.project(made))
+
+
+@cli.command()
+@click.argument("folder", required=False)
+@printed
+def demo(folder: str | None, ledger: str | None) -> Output:
+    """See the three jobs on a scripted agent.
+
+    It needs no key and no network. Give a FOLDER to keep its project and ledger.
+    """
+    result = api.demo(folder, ledger=ledger)
+    return Output(result, text.demo(result))
+
+
+@cli.command()
+@click.argument("suite", required=False)
+@click.option("--agent", help="file.py:name or module:name.")
+@_graders
+@click.option("-k", type=int, help="Trials of each task. Default: 1.")
+@click.option("--tools", type=click.Choice(["replay", "record", "live"]), help="Default: replay.")
+@click.option(
+    "--on-miss",
+    type=click.Choice(["stop"]),
+    default="stop",
+    help="A call with no recording makes its trial unreplayable.",
+)
+@click.option("--allow-live-writes", is_flag=True, help="Let write tools run for real.")
+@click.option("--name", help="Default: the date and time.")
+@click.option("--seed", type=int, help="Fixes task order and trial.seed. Default: 0.")
+@click.option("--resume", is_flag=True, help="Finish the run of this name.")
+@click.option("--concurrency", type=int, help="Trials at once. Default: 8.")
+@click.option("--retries", type=int, help="After an infrastructure error. Default: 2.")
+@printed
+def run(graders: tuple[str, ...], **options: Any) -> Output:
+    """Run an agent on a suite, and store and grade its trials.
+
+    What is left out comes from evalledger.toml.
+    """
+    result = api.run(graders=graders or None, progress=sys.stderr.isatty(), **options)
+    return Output(result, text.report(result))
+
+
+@cli.command("import")
+@click.argument("path")
+@click.option("--name", help="Default: the file's name.")
+@click.option("--cluster-by", metavar="FIELD", help="The field that groups related tasks.")
+@printed
+def import_(**options: Any) -> Output:
+    """Store tau-bench results or a score table as a run."""
+    result = api.import_run(**options)
+    return Output(result, text.imported(result))
+
+
+@cli.command()
+@click.argument("runs", nargs=-1)
+@_graders
+@click.option("--all", is_flag=True, help="Every run in the ledger.")
+@printed
+def rescore(**options: Any) -> Output:
+    """Grade stored trajectories, without running the agent."""
+    result = api.rescore(progress=sys.stderr.isatty(), **options)
+    return Output(result, text.rescored(result))
+
+
+@cli.command()
+@click.argument("run")
+@_grader
+@printed
+def report(**options: Any) -> Output:
+    """A run's pass rate, with its error bar and outcome counts."""
+    result = api.report(**options)
+    return Output(result, text.report(result))
+
+
+@cli.command()
+@click.argument("a")
+@click.argument("b")
+@_grader
+@_pair_by
+@printed
+def compare(**options: Any) -> Output:
+    """B minus A, paired by task."""
+    result = api.compare(**options)
+    return Output(result, text.comparison(result))
+
+
+@cli.command()
+@click.argument("a")
+@click.argument("b")
+@_grader
+@_pair_by
+@printed
+def flips(**options: Any) -> Output:
+    """The tasks that regressed or were fixed, and why."""
+    result = api.flips(**options)
+    return Output(result, text.flips(result))
+
+
+@cli.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--grader-a", help=_STORED)
+@click.option("--grader-b", help=_STORED)
+@_pair_by
+@printed
+def explain(**options: Any) -> Output:
+    """Split a score change into suite, grader, agent and missing trials."""
+    result = api.explain(**options)
+    return Output(result, text.explanation(result))
+
+
+@cli.command()
+@click.argument("baseline")
+@click.argument("candidate")
+@_grader
+@click.option("--margin", type=float, help="The loss to rule out. Default: 0.02, or 2 points.")
+@_pair_by
+@printed
+def gate(**options: Any) -> Output:
+    """Decide a merge: ship (exit 0), block (1) or inconclusive (3)."""
+    result = api.gate(**options)
+    code = {"ship": DONE, "block": FAILED, "inconclusive": INCONCLUSIVE}[result.decision]
+    return Output(result, text.gate(result), code)
+
+
+@cli.command()
+@printed
+def runs(**options: Any) -> Output:
+    """List the runs, newest first."""
+    from evalledger.cli import records
+
+    result = api.runs(**options)
+    return Output(result, records.runs(result))
+
+
+@cli.command()
+@click.argument("target")
+@click.argument("task", required=False)
+@click.argument("index", type=int, required=False)
+@printed
+def show(**options: Any) -> Output:
+    """A run, one task's trials in full, or an event by its id."""
+    from evalledger.cli import records
+
+    result = api.show(**options)
+    return Output(result, records.shown(result))
+
+
+@cli.command()
+@click.argument("run", required=False)
+@click.option("--config-hash", metavar="PREFIX", help="Only runs of this agent config.")
+@click.option("--grader-version", metavar="PREFIX", help="Only events of this grader version.")
+@click.option("--task", metavar="ID", help="Only events of this task.")
+@click.option("--type", "types", multiple=True, help="Such as trial, tool_called or verdict.")
+@printed
+def log(**options: Any) -> Output:
+    """Events and steps, oldest first, across runs."""
+    from evalledger.cli import records
+
+    entries = api.log(**options)
+    return Output(entries, records.log(entries))
+
+
+@cli.command()
+@click.option("--head", help="A head noted earlier, which the chain must still pass through.")
+@printed
+def verify(**options: Any) -> Output:
+    """Check the hash chain, every blob and every projection."""
+    result = api.verify(**options)
+    return Output(result, text.verification(result), DONE if result.ok else FAILED)
+
+
+@cli.command()
+@printed
+def rebuild(**options: Any) -> Output:
+    """Make the projections again from the events."""
+    result = api.rebuild(**options)
+    return Output(result, text.verification(result), DONE if result.ok else FAILED)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    cli(prog_name="evalledger")

@@ -1,0 +1,224 @@
+"""Results as text for a terminal."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from evalledger.analysis.wording import count, percent, points, some, span
+from evalledger.ledger.hashing import short
+
+if TYPE_CHECKING:
+    from evalledger.analysis.compare import Comparison
+    from evalledger.analysis.explain import Explanation
+    from evalledger.analysis.report import Outcomes, Report
+    from evalledger.api.demo import Demo
+    from evalledger.api.gating import GateResult
+    from evalledger.api.importing import ImportResult
+    from evalledger.api.projects import NewProject
+    from evalledger.api.reporting import Flips
+    from evalledger.api.rescoring import Rescored
+    from evalledger.ledger.integrity import Verification
+
+Lines = Iterator[str]
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """Transcripts hold hostile text: none of it may act on the terminal."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def brief(value: Any, limit: int = 120) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = " ".join(text.split())
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "  ") -> Lines:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield (indent + "  ".join(map(str.ljust, row, widths))).rstrip()
+
+
+def known(value: Any, form: str = "{}") -> str:
+    return "unknown" if value is None else form.format(value)
+
+
+def version(name: str | None, full: str | None) -> str:
+    return f"{name}@{short(full)}" if full else "none"
+
+
+def _rate(side: "Outcomes", rate: float | None) -> tuple[str, str]:
+    return percent(rate).rjust(6), f"({side})"
+
+
+def report(r: "Report") -> Lines:
+    state = "" if r.finished else f", UNFINISHED at {r.trials} of {r.planned} trials"
+    tools = f"{r.tool_mode} tools" if r.tool_mode else "imported"
+    yield f"Run {r.name} ({short(r.run)}): {count(r.tasks, 'task')}, {tools}{state}"
+    error = "SE unknown"
+    if r.se is not None and r.ci is not None:
+        error = f"SE {r.se * 100:.1f}, 95% interval {percent(r.ci[0])} to {percent(r.ci[1])}"
+    if r.graded_tasks < r.tasks:
+        error += f", on {r.graded_tasks} of {r.tasks} tasks"
+    rows = [("pass rate", f"{percent(r.pass_rate)}  ({error})"), ("trials", str(r))]
+    if len(r.pass_at_k) > 1:
+        shown = [k for k in r.pass_at_k if k <= 8 or k == len(r.pass_at_k)]
+        for label, rates in (("pass@k", r.pass_at_k), ("pass^k", r.pass_hat_k)):
+            rows.append((label, "  ".join(f"{k}: {rates[k]:.3f}" for k in shown)))
+    if r.mean_steps is not None:
+        rows.append(
+            (
+                "steps",
+                f"{r.mean_steps:.1f} a trial; {known(r.tool_calls, '{:,}')} tool calls in all",
+            )
+        )
+    tokens = ""
+    if r.input_tokens is not None or r.output_tokens is not None:
+        tokens = (
+            f" ({known(r.input_tokens, '{:,}')} tokens in, {known(r.output_tokens, '{:,}')} out)"
+        )
+    rows.append(("cost", known(r.cost_usd, "${:,.4f}") + tokens))
+    if r.median_latency_ms is None or r.p95_latency_ms is None:
+        rows.append(("latency", "unknown"))
+    else:
+        rows.append(
+            ("latency", f"median {r.median_latency_ms:,.1f} ms, p95 {r.p95_latency_ms:,.1f} ms")
+        )
+    rows.append(("config", short(r.config_hash) if r.config_hash else "unknown"))
+    rows.append(("grader", version(r.grader, r.grader_version)))
+    yield from table(rows)
+    yield from table(
+        ((version(m.grader, m.grader_version), m.role, *_rate(m, m.pass_rate)) for m in r.members),
+        indent="    ",
+    )
+    for kind, example in r.examples.items():
+        yield f"First {kind}: {brief(example, 900)}"
+
+
+def _suite_changes(c: "Comparison | Explanation") -> list[tuple[str, str]]:
+    lists = {"only in A": c.dropped, "only in B": c.added, "changed": c.changed}
+    return [(label, f"{len(tasks)}: {some(tasks)}") for label, tasks in lists.items() if tasks]
+
+
+def comparison(c: "Comparison", flip_ids: bool = True) -> Lines:
+    grader = version(c.grader, c.grader_version)
+    yield f"{c.b.name} against {c.a.name}, on {count(c.tasks, 'paired task')}, under {grader}"
+    yield from table(
+        (label, s.name, *_rate(s, s.pass_rate)) for label, s in (("A", c.a), ("B", c.b))
+    )
+    se = known(None if c.se is None else c.se * 100, "{:.2f}")
+    rows = [("B - A", f"{points(c.delta)} points (SE {se}, 95% interval {span(c.ci)})")]
+    for label, tasks in (("regressed", c.regressed), ("fixed", c.fixed)):
+        rows.append(
+            (label, f"{len(tasks)}: {some(tasks, 20)}" if tasks and flip_ids else str(len(tasks)))
+        )
+    mixed = f", {c.stable_mixed} mixed" if c.stable_mixed else ""
+    rows.append(("stable", f"{c.stable_pass} pass, {c.stable_fail} fail{mixed}"))
+    if c.unscored:
+        rows.append(("not scored", f"{len(c.unscored)}: {some(c.unscored)}"))
+    yield from table(rows + _suite_changes(c))
+    yield from (f"Note: {note}" for note in c.notes)
+
+
+def flips(f: "Flips", most: int | None = None) -> Lines:
+    if not f.regressed and not f.fixed:
+        yield "No task flipped."
+    for label, listed in (("Regressed", f.regressed), ("Fixed", f.fixed)):
+        if listed:
+            yield f"{label} ({len(listed)}), under {version(f.grader, f.grader_version)}:"
+            yield from table(
+                (x.task_id, f"{x.before:.2f} -> {x.after:.2f}", brief(x.reason or ""))
+                for x in listed[:most]
+            )
+        if most is not None and len(listed) > most:
+            yield f"  and {len(listed) - most} more: see `evalledger flips`"
+
+
+def gate(g: "GateResult") -> Lines:
+    yield g.decision.upper()
+    yield from (f"  {reason}" for reason in g.reasons)
+    yield ""
+    yield from comparison(g, flip_ids=False)
+    if len(g.attempts) > 1:
+        yield f"Note: B counts every attempt of its config: {some(g.attempts)}."
+    yield from flips(g.flips, most=10)
+    yield f"Ledger head: {g.head}"
+
+
+def explanation(e: "Explanation") -> Lines:
+    yield e.summary
+    yield from table(
+        (label, v.name, version(v.grader, v.grader_version), *_rate(v, v.pass_rate))
+        for label, v in (("A", e.a), ("B", e.b))
+    )
+    parts = ("suite", "grader", "agent", "missing", "corrections", "total")
+    yield from table(
+        [(part, points(getattr(e, part)).rjust(6)) for part in parts] + _suite_changes(e)
+    )
+    for change in e.changes:
+        yield f"Changed in the {change.of}: {change.part}"
+        lines = [line for line in change.diff.splitlines() if not line.startswith("@@")]
+        yield from (f"    {line}" for line in lines[:40])
+        if len(lines) > 40:
+            yield f"    ... {len(lines) - 40} more lines: see --json"
+    yield from (f"Note: {note}" for note in e.notes)
+
+
+def rescored(r: "Rescored") -> Lines:
+    grader = version(r.grader, r.grader_version)
+    yield f"{grader}: {r.graded:,} graded, {r.cached:,} cached, {r.ungraded:,} ungraded"
+    yield from table((run.name, *_rate(run, run.pass_rate)) for run in r.runs)
+    if why := next(filter(None, (run.why_ungraded for run in r.runs)), None):
+        yield f"First ungraded: {brief(why, 900)}"
+    yield f"For error bars: evalledger report RUN --grader {r.grader}"
+
+
+def imported(r: "ImportResult") -> Lines:
+    held = f"{count(r.tasks, 'task')}, {count(r.trials, 'trial')} ({r.errored} errored)"
+    done = "Imported" if r.added else "Already imported"
+    yield f"{done} {r.name} ({r.format}): {held}, {count(r.tool_calls, 'tool call')}."
+
+
+def verification(v: "Verification") -> Lines:
+    yield f"OK: {count(v.events, 'event')}, head {v.head}" if v.ok else f"FAILED: {v.problem}"
+
+
+def project(made: "NewProject") -> Lines:
+    yield f"Wrote {', '.join(made.files)} in {made.folder}. From there:"
+    yield from table(
+        [
+            (
+                "evalledger run --tools record --allow-live-writes --name recording",
+                "record the tools",
+            ),
+            ("evalledger run --name main", "a baseline, on replay"),
+            ("evalledger run --name change", "after you edit support.py"),
+            ("evalledger gate main change", "ship, block or inconclusive"),
+            ("evalledger rescore --all", "after you edit checks.py"),
+            ("evalledger explain main main", "what the new grader did"),
+        ]
+    )
+
+
+def demo(d: "Demo") -> Lines:
+    def step(title: str, command: str, lines: Lines) -> Lines:
+        yield from ("", f"== {title}", f"$ evalledger {command}")
+        yield from lines
+
+    def edited(edit: tuple[str, str, str]) -> str:
+        return "In {}, {} becomes {}".format(*edit)
+
+    yield "The agents are scripted and call no model. The commands shown compute every figure."
+    record = "run --tools record --allow-live-writes --name recording"
+    yield from step("Record the support agent's tools", record, report(d.recording))
+    yield from step("Run the baseline on replay", "run --name main", report(d.baseline))
+    yield from step(edited(d.agent_edit), "run --name candidate", report(d.candidate))
+    yield from step("Gate the merge", "gate main candidate", gate(d.gate))
+    yield from step(edited(d.grader_edit), "rescore --all", rescored(d.rescore))
+    audit = f"explain main candidate --grader-b {d.rescore.grader}"
+    yield from step("Audit the score change", audit, explanation(d.explanation))
+    yield ""
+    yield f"The project is in {d.folder}." if d.folder else "Start your own with `evalledger init`."

@@ -1,0 +1,82 @@
+"""Scoring runs with one grader or with a combination of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from evalledger.graders.combine import COMBINED, combination, combine
+from evalledger.graders.grader import Grader
+from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
+from evalledger.ledger.definitions import Member
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.runs import Run, trials_of
+from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import name_problem
+from evalledger.ledger.verdicts import begin_scoring, define, verdicts_of
+
+
+def name_of(grader: Grader | GraderRef) -> str:
+    if isinstance(grader, GraderRef):
+        return grader.name
+    return grader.name or getattr(grader.function, "__name__", "grader").strip("<>")
+
+
+def check_graders(graders: Sequence[Grader | GraderRef]) -> None:
+    for name, count in Counter(map(name_of, graders)).items():
+        if count > 1:
+            raise InputError(f"Two graders are named {name}. Rename one: grader(it, name=...).")
+        if problem := name_problem(name) or ("holds @ or :" if {"@", ":"} & set(name) else None):
+            raise InputError(f"The grader name {name!r} {problem}. Choose another.")
+    for grader in graders:
+        if isinstance(grader, Grader) and name_of(grader) in (COMBINED, "imported"):
+            raise InputError(f"The grader name {name_of(grader)} is reserved. Choose another.")
+    if len(graders) > 1 and all(getattr(g, "role", "required") != "required" for g in graders):
+        raise InputError("None of these graders is required, so no trial could fail. Require one.")
+
+
+def _combine_run(ledger: Ledger, run: Run, members: list[Member], counts: Counts) -> GraderRef:
+    definition = combination(members)
+    ref = GraderRef(COMBINED, definition.hash)
+    required = {
+        m.name: verdicts_of(ledger, run.id, m.version) for m in members if m.role == "required"
+    }
+    held = verdicts_of(ledger, run.id, ref.version)
+    pending = []
+    for trial in trials_of(ledger, run):
+        if trial.id in held and held[trial.id].status != "ungraded":
+            counts.cached += 1
+        elif trial.outcome == "completed":
+            result = combine({name: verdicts.get(trial.id) for name, verdicts in required.items()})
+            pending.append(Pending(trial.id, result))
+            counts.ungraded += result[0] == "ungraded"
+            counts.graded += result[0] != "ungraded"
+    with ledger.write() as batch:
+        define(ledger, batch, definition)
+        begin_scoring(ledger, batch, run, ref, headline=True)
+    store_verdicts(ledger, run, ref.version, pending, held)
+    return ref
+
+
+def rescore(
+    ledger: Ledger,
+    runs: Sequence[Run],
+    graders: Sequence[Grader | GraderRef],
+    progress: Progress = lambda _: None,
+) -> tuple[GraderRef, Counts]:
+    """Give every completed trial a verdict under today's version of each grader. A stored grader
+    is never run: its verdicts only take part in the combination."""
+    check_graders(graders)
+    members = []
+    for grader in graders:
+        if isinstance(grader, GraderRef):
+            members.append(Member(grader.name, grader.version))
+            continue
+        # Each is hashed just before it runs, so it sees what the one before has cached.
+        scoring = Scoring(ledger, grader, name_of(grader), len(graders) == 1, progress)
+        ref, counts = scoring.score(runs)
+        if len(graders) == 1:
+            return ref, counts
+        members.append(Member(ref.name, ref.version, grader.role, grader.margin))
+    counts = Counts()
+    refs = [_combine_run(ledger, run, members, counts) for run in runs]
+    return refs[0], counts

@@ -1,0 +1,176 @@
+"""Applying one grader to stored trials. No agent and no tool runs."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from evalledger.graders.grader import Grader, Result
+from evalledger.graders.trajectory import Trajectory
+from evalledger.identity.fingerprint import Fingerprint
+from evalledger.ledger import tables
+from evalledger.ledger.definitions import Definition
+from evalledger.ledger.events import VerdictGiven
+from evalledger.ledger.hashing import digest
+from evalledger.ledger.runs import Run, suite_of, trials_of
+from evalledger.ledger.scores import GraderRef, TrialRow, VerdictRow
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.values import encode
+from evalledger.ledger.verdicts import begin_scoring, cached_verdicts, define, verdicts_of
+
+COMMIT_EVERY_S = 0.5
+_NO_TRAJECTORY: Result = (
+    "ungraded",
+    None,
+    "The trial was imported as a score, with no trajectory.",
+)
+
+Progress = Callable[[int], object]
+
+
+class Pending(NamedTuple):
+    trial: str
+    result: Result | VerdictRow  # A row is a verdict that the ledger already holds elsewhere.
+    subject: str | None = None
+
+
+class Counts:
+    """`graded` trials got a verdict now, `cached` had one, and `ungraded` still have none."""
+
+    def __init__(self) -> None:
+        self.graded = self.cached = self.ungraded = 0
+
+
+def store_verdicts(
+    ledger: Ledger, run: Run, version: str, pending: list[Pending], held: dict[str, VerdictRow]
+) -> None:
+    """Empties `pending`. A failure to grade that the ledger holds already is not stored twice."""
+    taken, pending[:] = pending[:], []
+    with ledger.write() as batch:
+        reasons: dict[str | None, str | None] = {None: None}
+        for trial, result, subject in taken:
+            if not isinstance(result, VerdictRow):
+                status, score, text = result
+                if text not in reasons:
+                    reasons[text] = batch.put(text)
+                result = VerdictRow(status, score, reasons[text])
+            if held.get(trial) != result:
+                batch.add(
+                    VerdictGiven(
+                        run=run.id,
+                        trial=trial,
+                        grader_version=version,
+                        status=result.status,
+                        score=result.score,
+                        reason=result.reason,
+                        subject=subject,
+                    )
+                )
+
+
+def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint:
+    code = Fingerprint(grader, files=grader.files, outside=grader.outside)
+    c = tables.graders.c
+    earlier = ledger.rows(sa.select(c.definition).where(c.code_hash == code.code_hash))
+    code.recall(ledger.load(row.definition, Definition) for row in earlier)
+    return code
+
+
+class Scoring:
+    """A version is known only when the grader has read all its files. Until a pass over the runs
+    meets no new file, results are kept back, so none is stored under a version that omits one."""
+
+    def __init__(
+        self, ledger: Ledger, grader: Grader, name: str, headline: bool, progress: Progress
+    ) -> None:
+        self._ledger, self._grader, self._name = ledger, grader, name
+        self._headline, self._progress = headline, progress
+        self._code = fingerprint(ledger, grader)
+        self._kept_back: dict[str, Result] = {}
+        # A grader that holds a credential compares with it, so it is shown the real one.
+        self._reveal = [(s.encode(), encode(real)[1:-1]) for real, s in self._code.secrets.items()]
+
+    def score(self, runs: Sequence[Run]) -> tuple[GraderRef, Counts]:
+        try:
+            while True:
+                self._files_met = self._code.files_met
+                definition, counts = self._code.definition(), Counts()
+                for run in runs:
+                    self._score_run(run, definition, counts)
+                if self._is_settled():
+                    return GraderRef(self._name, definition.hash), counts
+        finally:
+            self._code.settle()
+
+    def _is_settled(self) -> bool:
+        return self._code.files_met == self._files_met
+
+    def _trajectories(
+        self, run: Run, trials: list[TrialRow], tasks: list[str]
+    ) -> Iterator[Trajectory]:
+        read = self._ledger.payloads
+        tools = next(read([run.started.tools])) if run.started.tools else None
+        transcripts = read(trial.transcript for trial in trials if trial.transcript)
+        for transcript, task in zip(transcripts, read(tasks), strict=True):
+            for stand_in, real in self._reveal:
+                transcript, task = transcript.replace(stand_in, real), task.replace(stand_in, real)
+            yield Trajectory(transcript, task, tools)
+
+    def _score_run(self, run: Run, definition: Definition, counts: Counts) -> None:
+        ledger, version = self._ledger, definition.hash
+        held = verdicts_of(ledger, run.id, version)
+        completed = [trial for trial in trials_of(ledger, run) if trial.outcome == "completed"]
+        due = [t for t in completed if t.id not in held or held[t.id].status == "ungraded"]
+        tasks = suite_of(ledger, run) if due else {}
+        subjects = {
+            trial.id: digest(
+                encode([version, trial.transcript, tasks[trial.task_id].blob, run.started.tools])
+            )
+            for trial in due
+            if trial.transcript
+        }
+        cached = cached_verdicts(ledger, set(subjects.values()))
+        pending = [Pending(trial, cached[s], s) for trial, s in subjects.items() if s in cached]
+        counts.cached += len(completed) - len(due) + len(pending)
+        pending += [Pending(trial.id, _NO_TRAJECTORY) for trial in due if not trial.transcript]
+        counts.ungraded += len(due) - len(subjects)
+        due = [trial for trial in due if trial.transcript and subjects[trial.id] not in cached]
+        fresh = [trial for trial in due if trial.id not in self._kept_back]
+        trajectories = self._trajectories(run, fresh, [tasks[t.task_id].blob for t in fresh])
+        self._progress(len(completed) - len(due))
+
+        def commit() -> None:
+            if self._is_settled():
+                self._code.check_unchanged("grader")
+                with ledger.write() as batch:
+                    define(ledger, batch, definition, self._code.code_hash)
+                    begin_scoring(
+                        ledger, batch, run, GraderRef(self._name, version), self._headline
+                    )
+                store_verdicts(ledger, run, version, pending, held)
+            else:
+                for trial_id, outcome, _ in pending:
+                    if not isinstance(outcome, VerdictRow):
+                        self._kept_back[trial_id] = outcome
+                pending.clear()
+
+        deadline = time.monotonic() + COMMIT_EVERY_S
+        try:
+            for trial in due:
+                result = self._kept_back.get(trial.id)
+                if result is None:
+                    trajectory = next(trajectories)
+                    with self._code.watcher.watching():
+                        result = self._grader.judge(trajectory)
+                    self._progress(1)
+                pending.append(Pending(trial.id, result, subjects[trial.id]))
+                counts.ungraded += result[0] == "ungraded"
+                counts.graded += result[0] != "ungraded"
+                if time.monotonic() > deadline:
+                    commit()
+                    deadline = time.monotonic() + COMMIT_EVERY_S
+        except KeyboardInterrupt:
+            commit()
+            raise
+        commit()

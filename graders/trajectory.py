@@ -1,0 +1,100 @@
+"""What a grader reads: one stored trial."""
+
+from functools import cached_property
+from typing import Any, NoReturn
+
+import msgspec
+
+from evalledger.ledger.definitions import ToolSchema
+from evalledger.ledger.runs import usage
+from evalledger.ledger.steps import Message, ModelCall, Step, ToolCall, Transcript
+from evalledger.ledger.tasks import Task
+from evalledger.ledger.values import (
+    TAG,
+    UNKNOWN,
+    as_data,
+    decode,
+    is_packed,
+    loads,
+    loads_packed,
+    unpack,
+)
+
+
+class CannotGrade(Exception):
+    """Raise this in a grader to leave the trial ungraded, with a plain reason."""
+
+
+class _Unknown:
+    """A value that any use of, even a comparison or `isinstance`, stops the grader."""
+
+    def __init__(self, trajectory: "Trajectory", argument: str) -> None:
+        reason = (
+            f"The final state holds another trial's value of {argument}, which is declared ignore. "
+            "Grade the call's arguments instead, or stop ignoring it."
+        )
+        object.__setattr__(self, "refuse", lambda: trajectory.refuse(reason))
+
+    def _used(self, *_: object) -> Any:
+        object.__getattribute__(self, "refuse")()
+
+    __getattribute__ = __getitem__ = __contains__ = __iter__ = __len__ = __bool__ = _used
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _used
+    __str__ = __repr__ = __format__ = __int__ = __float__ = _used
+
+
+class Trajectory:
+    """Every grader gets a copy of its own. Objects that tools returned appear as their fields."""
+
+    def __init__(self, transcript: bytes, task: bytes, tools: bytes | None = None) -> None:
+        self.refusal: str | None = None
+        self._task, self._tools = task, tools
+        if is_packed(transcript):
+            self._transcript = msgspec.convert(unpack(decode(transcript), self._build), Transcript)
+        else:
+            self._transcript = loads_packed(transcript, Transcript)
+        self.steps: list[Step] = self._transcript.steps
+        self.output: Any = self._transcript.output
+        self.failure: str | None = self._transcript.failure
+
+    def _build(self, packed: dict[str, Any], value: Any) -> Any:
+        return _Unknown(self, value) if packed[TAG] == UNKNOWN else as_data(packed, value)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Leave the trial ungraded, even if the grader catches the exception."""
+        self.refusal = reason
+        raise CannotGrade(reason)
+
+    @cached_property
+    def task(self) -> Task:
+        return loads(self._task, Task)
+
+    @cached_property
+    def tools(self) -> dict[str, ToolSchema]:
+        """The schemas of the agent's tools, by name. An import has none."""
+        schemas = loads(self._tools, list[ToolSchema]) if self._tools else []
+        return {schema.name: schema for schema in schemas}
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return [step for step in self.steps if type(step) is Message]
+
+    @cached_property
+    def tool_calls(self) -> list[ToolCall]:
+        return [step for step in self.steps if type(step) is ToolCall]
+
+    @cached_property
+    def model_calls(self) -> list[ModelCall]:
+        return [step for step in self.steps if type(step) is ModelCall]
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None where it is unknown."""
+        cost: float | None = usage(self._transcript)["cost_usd"]
+        return cost
+
+    @property
+    def final_state(self) -> Any:
+        if self._transcript.final_state is None:
+            self.refuse("This trial has no final state: the file it was imported from held none.")
+        return self._transcript.final_state

@@ -1,0 +1,173 @@
+"""`@agent`, and the trial that an agent is given."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, overload
+
+from evalledger.identity.files import scratch_folders
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.steps import Message, ModelCall
+from evalledger.ledger.values import snapshot
+from evalledger.replay.context import current_strand
+from evalledger.replay.session import Session
+from evalledger.replay.tools import tool_of
+
+MAX_STEPS = 10_000
+
+
+class InfrastructureError(Exception):
+    """Raise this where a provider, a sandbox or a service broke. It says nothing about the agent:
+    the trial is tried again, and then counted as errored."""
+
+
+class UnknownTool(LookupError):
+    """The agent asked for a tool that it does not have."""
+
+
+class Trial:
+    """One attempt at one task. `input` and `state` are this trial's own copies."""
+
+    def __init__(
+        self,
+        session: Session,
+        tools: dict[str, Any],
+        task_id: str,
+        input: Any,
+        index: int,
+        seed: int,
+    ) -> None:
+        self.task_id, self.input, self.index, self.seed = task_id, input, index, seed
+        self._session, self._tools = session, tools
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._roles: set[str] = set()
+        self._last_said: Any = None
+        session.trial = self
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._session.state
+
+    @state.setter
+    def state(self, value: dict[str, Any]) -> None:
+        replacement = dict(value)
+        self.state.clear()
+        self.state.update(replacement)
+
+    @property
+    def workdir(self) -> Path:
+        """An empty folder of this trial's own, removed when the trial ends."""
+        with self._session.lock:
+            if self._folder is None:
+                self._folder = tempfile.TemporaryDirectory(
+                    prefix="trial-", ignore_cleanup_errors=True
+                )
+                scratch_folders.add(Path(self._folder.name).resolve())
+        return Path(self._folder.name)
+
+    def message(self, role: str, content: Any) -> None:
+        """Add a message to the trajectory."""
+        self._session.add(Message(str(role), snapshot(content)))
+        self._roles.add(role)
+        if role == "assistant":
+            self._last_said = content
+
+    def model_call(
+        self,
+        model: str | None = None,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        """Add a model call to the trajectory. What is left out is unknown."""
+        tokens = [None if count is None else int(count) for count in (input_tokens, output_tokens)]
+        cost = None if cost_usd is None else float(cost_usd)
+        if not all(0 <= amount < 2**48 for amount in (*tokens, cost) if amount is not None):
+            raise ValueError("Tokens and cost are numbers from 0 up, or None where unknown.")
+        self._session.add(ModelCall(model and str(model), tokens[0], tokens[1], cost))
+
+    def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
+        """Call a tool by name, as a model asks for it. Await the result of an async tool."""
+        if name not in self._tools:
+            error = UnknownTool(f"There is no tool named {name}.")
+            self._session.reject(str(name), arguments or {}, error)
+        return self._tools[name].wrapper(**arguments or {})
+
+    def _frame(self, prompt: Any, given: Any, output: Any) -> tuple[list[Message], list[Message]]:
+        """The messages to put before and after the steps: those that the agent did not add."""
+        opening = [("system", prompt), ("user", given)]
+        before = [Message(r, c) for r, c in opening if r not in self._roles and c is not None]
+        said = output is None or output is self._last_said
+        return before, [] if said else [Message("assistant", snapshot(output))]
+
+    def _clean_up(self) -> None:
+        if self._folder is not None:
+            self._folder.cleanup()
+            scratch_folders.discard(Path(self._folder.name).resolve())
+
+
+def current_trial() -> Trial:
+    """The trial that is running here: how a tool reaches `trial.state`."""
+    strand = current_strand.get()
+    if strand is None:
+        raise RuntimeError("No trial is running here. Start one with `evalledger run`.")
+    trial: Trial = strand.session.trial
+    return trial
+
+
+AgentFunction = Callable[[Trial], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    function: AgentFunction
+    model: str | None = None
+    prompt: Any = None
+    tools: Sequence[Callable[..., Any]] = ()
+    max_steps: int = MAX_STEPS
+    files: Sequence[str] = ()
+    outside: Sequence[str] = ()
+    sampling: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, trial: Trial) -> Any:
+        return self.function(trial)
+
+
+@overload
+def agent(function: AgentFunction, /, **settings: Any) -> Agent: ...
+@overload
+def agent(**settings: Any) -> Callable[[AgentFunction], Agent]: ...
+def agent(
+    function: AgentFunction | None = None,
+    /,
+    *,
+    model: str | None = None,
+    prompt: Any = None,
+    tools: Sequence[Callable[..., Any]] = (),
+    max_steps: int = MAX_STEPS,
+    files: Sequence[str] = (),
+    outside: Sequence[str] = (),
+    **sampling: Any,
+) -> Any:
+    """Make a function of a trial, sync or async, an agent.
+
+    The settings, with any sampling parameters such as `temperature`, are part of the config hash.
+    `files` declares inputs that the agent does not open itself; `outside` names files, globals and
+    environment variables that are no input.
+    """
+    for item in tools:
+        if tool_of(item) is None:
+            name = getattr(item, "__name__", item)
+            raise InputError(
+                f"{name} is listed in tools= but is not a tool, so replay would run it for real. "
+                "Decorate it with @tool."
+            )
+
+    def decorate(target: AgentFunction) -> Agent:
+        if not callable(target):
+            raise InputError(f"{target!r} is not an agent. Give a function of one trial.")
+        return Agent(target, model, prompt, tuple(tools), max_steps, files, outside, sampling)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,47 @@
+"""An agent's config hash, and the tools that it reaches."""
+
+from collections.abc import Mapping
+
+from evalledger.harness.agents import Agent
+from evalledger.identity.fingerprint import Fingerprint
+from evalledger.ledger import tables
+from evalledger.ledger.definitions import Definition
+from evalledger.ledger.runs import select_runs
+from evalledger.ledger.steps import Declaration
+from evalledger.ledger.store import Ledger
+from evalledger.replay.toolbox import Toolbox
+from evalledger.replay.tools import tool_of
+
+
+class Config:
+    def __init__(self, agent: Agent, declared: Mapping[str, Declaration]) -> None:
+        self.agent = agent
+        self.toolbox = Toolbox(declared)
+        self.code = Fingerprint(
+            agent,
+            settings={
+                "model": agent.model,
+                "prompt": agent.prompt,
+                "sampling": dict(sorted(agent.sampling.items())),
+                "step limit": agent.max_steps,
+                "tools": agent.tools,
+            },
+            files=agent.files,
+            outside=agent.outside,
+            stop_at=self.toolbox.is_recorded,
+        )
+        for tool in filter(None, map(tool_of, self.code.wrappers)):
+            self.toolbox.add(tool)
+        self.code.parts.update(self.toolbox.parts)
+        self.code_hash = self.code.code_hash
+
+    def recall_files(self, ledger: Ledger) -> None:
+        """Start from the files that this code's latest run read, so that its hash is known before
+        the first trial. That run had started from the one before."""
+        latest = next(select_runs(ledger, tables.runs.c.code_hash == self.code_hash), None)
+        if latest and latest.config:
+            self.code.recall([ledger.load(latest.config, Definition)])
+
+    def settle(self) -> None:
+        self.code.settle()
+        self.toolbox.settle()

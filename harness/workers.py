@@ -1,0 +1,112 @@
+"""Running many trials at once: threads for a sync agent, tasks for an async one."""
+
+import inspect
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from queue import Empty, Full, Queue
+
+from evalledger.harness.trials import Job, Play, Played
+from evalledger.replay.tools import is_async
+
+BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
+_POLL_S = 0.05
+
+# A job's attempts. Each Play is to be played; each number is a wait in seconds.
+Script = Generator[Play | Played | float, None, None]
+
+
+class Workers:
+    """The agent runs on daemon threads, so that the caller's thread stays free to store results
+    and to stop at once, even while a trial is stuck."""
+
+    def __init__(self, function: Callable[..., object], script: Callable[[Job], Script]) -> None:
+        self.stopping = threading.Event()
+        self._function, self._script = function, script
+        self._queue: Queue[Played | BaseException | None] = Queue(BATCH)
+        self._lock = threading.Lock()
+
+    def _put(self, item: Played | BaseException | None) -> None:
+        while not self.stopping.is_set():
+            with suppress(Full):
+                return self._queue.put(item, timeout=_POLL_S)
+        return None
+
+    def _turns(self) -> Iterator[Play | float]:
+        while not self.stopping.is_set():
+            with self._lock:
+                job = next(self._jobs, None)
+            if job is None:
+                return
+            for turn in self._script(job):
+                if self.stopping.is_set():
+                    return
+                if isinstance(turn, Played):
+                    self._put(turn)
+                    if turn.stops_run:
+                        raise turn.stops_run
+                else:
+                    yield turn
+
+    def _work(self) -> None:
+        for turn in self._turns():
+            if not isinstance(turn, Play):
+                self.stopping.wait(turn)
+                continue
+            with turn:
+                turn.output = self._function(turn.trial)
+                if inspect.iscoroutine(turn.output):
+                    import asyncio
+
+                    turn.output = asyncio.run(turn.output)
+
+    def _work_async(self, concurrency: int) -> None:
+        import asyncio
+
+        async def work() -> None:
+            for turn in self._turns():
+                if not isinstance(turn, Play):
+                    await asyncio.sleep(turn)
+                    continue
+                with turn:
+                    turn.output = await self._function(turn.trial)  # type: ignore[misc]
+
+        async def work_together() -> None:
+            await asyncio.gather(*(work() for _ in range(concurrency)))
+
+        asyncio.run(work_together())
+
+    def _start(self, work: Callable[[], None]) -> None:
+        def report() -> None:
+            try:
+                work()
+                self._put(None)
+            except BaseException as error:
+                self._put(error)
+
+        threading.Thread(target=report, daemon=True, name="evalledger-trials").start()
+
+    def batches(self, jobs: Iterable[Job], concurrency: int) -> Iterator[list[Played]]:
+        """Yield whatever has finished since the last batch, until all has or `stopping` is set."""
+        self._jobs = iter(jobs)
+        asynchronous = is_async(self._function)
+        running = 1 if asynchronous else concurrency
+        for _ in range(running):
+            self._start((lambda: self._work_async(concurrency)) if asynchronous else self._work)
+        try:
+            while running:
+                stopped, items = self.stopping.is_set(), []
+                with suppress(Empty):
+                    items.append(self._queue.get(timeout=_POLL_S))
+                    while len(items) < BATCH:
+                        items.append(self._queue.get_nowait())
+                if finished := [item for item in items if isinstance(item, Played)]:
+                    yield finished
+                for item in items:
+                    if isinstance(item, BaseException):
+                        raise item
+                    running -= item is None
+                if stopped and self._queue.empty():
+                    return
+        finally:
+            self.stopping.set()

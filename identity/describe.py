@@ -1,0 +1,145 @@
+"""A live value as plain data, with a list of the code that it refers to."""
+
+import functools
+import re
+import string
+from collections import deque
+from collections.abc import Callable
+from enum import Enum
+from pathlib import PurePath
+from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from evalledger.identity.places import Owner, owner_of_file, owner_of_module
+from evalledger.ledger.values import TAG, TooDeep, contents, dumps, is_plain, pack
+
+MAX_DEPTH = 50
+# The built-in graders are hashed like a user's. The rest of evalledger is in nobody's identity,
+# so that upgrading it changes no config hash.
+_BUILT_IN = ("evalledger.graders.checks", "evalledger.graders.rules", "evalledger.ledger.diffs")
+
+_HOLDERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    re.Pattern: ("pattern", "flags"),
+    string.Template: ("template",),
+    range: ("start", "stop", "step"),
+}
+
+
+def module_of(code: FunctionType | type | ModuleType) -> str:
+    if isinstance(code, FunctionType):  # `wraps` copies `__module__` from another function.
+        return str(code.__globals__.get("__name__"))
+    return code.__module__ if isinstance(code, type) else code.__name__
+
+
+def owner(code: FunctionType | type | ModuleType) -> Owner:
+    if isinstance(code, FunctionType):
+        if module_of(code) in _BUILT_IN:
+            return "project"
+        if (found := owner_of_file(code.__code__.co_filename)) != "library":
+            return found
+    return owner_of_module(module_of(code))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = {
+        name: getattr(value, name)
+        for kind in type(value).__mro__
+        for name, slot in vars(kind).items()
+        if isinstance(slot, MemberDescriptorType) and name[:2] != "__" and hasattr(value, name)
+    }
+    return slots | dict(getattr(value, "__dict__", {}))
+
+
+class Description:
+    """`reached` lists functions, classes and modules. `opaque` is set where a library's object
+    hides part of its value, so that the code that made it must stand in for it."""
+
+    def __init__(self, value: Any, stop_at: Callable[[Any], bool]) -> None:
+        self.reached: list[Any] = []
+        self.opaque = False
+        self._stop_at = stop_at
+        self._inside: set[int] = set()
+        self.data = self._of(value)
+
+    def _of(self, value: Any) -> Any:
+        try:
+            if is_plain(value):
+                return value
+        except TooDeep:
+            pass
+        if id(value) in self._inside or len(self._inside) > MAX_DEPTH:
+            self.opaque = True
+            return ["cycle"]
+        self._inside.add(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._inside.remove(id(value))
+
+    def _compound(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in (list, tuple, deque):
+            return [self._of(item) for item in value]
+        if kind in (set, frozenset):
+            return ["set", *sorted(map(self._of, value), key=dumps)]
+        if kind in (dict, MappingProxyType):
+            return ["dict", *([self._of(key), self._of(item)] for key, item in list(value.items()))]
+        if isinstance(value, PurePath):
+            return value.as_posix()
+        if kind in _HOLDERS:
+            return [self._of(getattr(value, name)) for name in _HOLDERS[kind]]
+        if isinstance(value, FunctionType | type | ModuleType):
+            return self._code(value)
+        return self._instance(value)
+
+    def _code(self, code: FunctionType | type | ModuleType) -> Any:
+        self.reached.append(code)
+        if isinstance(code, ModuleType):
+            return ["module", None if owner(code) == "project" else code.__name__]
+        if isinstance(code, type) or owner(code) == "project" or self._stop_at(code):
+            return ["code", code.__name__]
+        if hasattr(code, "__wrapped__"):
+            return self._of(code.__wrapped__)
+        self.opaque = self.opaque or code.__closure__ is not None
+        return ["code", code.__name__]
+
+    def _instance(self, value: Any) -> Any:
+        kind = type(value)
+        whose = owner(kind)
+        if whose == "python" and hasattr(value, "cache_clear") and hasattr(value, "__wrapped__"):
+            if (
+                isinstance(value.__wrapped__, FunctionType)
+                and owner(value.__wrapped__) == "project"
+            ):
+                value.cache_clear()  # A file behind the cache must be read again to be seen.
+            return self._of(value.__wrapped__)
+        self.reached.append(kind)
+        if (held := contents(value)) is not NotImplemented:
+            self.opaque = self.opaque or whose == "library"
+            extra = _attributes(value) if whose == "project" and not isinstance(value, Enum) else {}
+            rest = {k: v for k, v in extra.items() if type(held) is not dict or k not in held}
+            return [kind.__name__, self._of(held), self._of(rest)]
+        if whose == "project":
+            return [kind.__name__, self._of(_attributes(value))]
+        if whose == "python":
+            if callable(value) and isinstance(getattr(value, "__self__", None), str | re.Pattern):
+                return [value.__name__, self._of(value.__self__)]
+            if (packed := pack(value))[TAG] != "opaque":
+                return packed
+        self.opaque = self.opaque or whose != "evalledger"
+        if whose != "library":  # The names of Python's own types change between its versions.
+            return ["object", getattr(value, "__name__", None) if callable(value) else None]
+        visible = {
+            name: item
+            for name, item in _attributes(value).items()
+            if (name[:1] != "_" and isinstance(item, str | int | float))
+            or (isinstance(item, FunctionType) and owner(item) in ("project", "evalledger"))
+        }
+        return [kind.__name__, self._of(visible)]

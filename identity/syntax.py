@@ -1,0 +1,137 @@
+"""Source code reduced to what it means, the same on every Python version."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_NOISE = frozenset({"ctx", "kind", "type_comment"})
+
+
+def normal(node: Any) -> Any:
+    """A syntax tree as plain data. Empty fields are left out, since Pythons keep adding them."""
+    if isinstance(node, list):
+        return [normal(item) for item in node]
+    if isinstance(node, ast.Constant):
+        return [type(node.value).__name__, ascii(node.value)]
+    if isinstance(node, ast.JoinedStr):
+        return ["f", *_pieces(node)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {
+        name: normal(value)
+        for name, value in ast.iter_fields(node)
+        if name not in _NOISE and value is not None and value != []
+    }
+    return [type(node).__name__, fields]
+
+
+def _pieces(node: ast.JoinedStr) -> list[Any]:
+    """Parsers split the literal text of an f-string in different places."""
+    pieces: list[Any] = [""]
+    for value in node.values:
+        if isinstance(value, ast.Constant):
+            pieces[-1] += str(value.value)
+        elif isinstance(value, ast.JoinedStr):
+            first, *rest = _pieces(value)
+            pieces[-1] += first
+            pieces += rest
+        else:
+            pieces += [normal(value), ""]
+    return pieces
+
+
+def without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
+    first = body[0] if body else None
+    is_text = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
+    return body[1:] if is_text else body
+
+
+def dotted(node: ast.AST) -> tuple[str, ...]:
+    """`a.b.c` as a tuple; empty for any other expression."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute) and (base := dotted(node.value)):
+        return (*base, node.attr)
+    return ()
+
+
+class Use(NamedTuple):
+    names: tuple[str, ...]
+    called: bool
+
+
+def uses(nodes: Iterable[ast.AST]) -> Iterator[Use]:
+    """Every dotted name that the code mentions, in source order."""
+    for node in nodes:
+        if isinstance(node, ast.Call) and (names := dotted(node.func)):
+            yield Use(names, True)
+            yield from uses([*node.args, *node.keywords])
+        elif names := dotted(node):
+            yield Use(names, False)
+        else:
+            yield from uses(ast.iter_child_nodes(node))
+
+
+def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for node in nodes:
+        yield from ast.walk(node)
+
+
+def texts(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in _walk(nodes):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+class Import(NamedTuple):
+    bound: str
+    module: str  # With its leading dots.
+    attribute: str | None
+    whole: bool = False  # `import a.b` binds `a`; `import a.b as c` binds the whole path.
+
+
+def imports(nodes: Iterable[ast.AST]) -> Iterator[Import]:
+    for node in _walk(nodes):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                bound = alias.asname or alias.name.partition(".")[0]
+                yield Import(bound, alias.name, None, whole=alias.asname is not None)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                module = "." * node.level + (node.module or "")
+                yield Import(alias.asname or alias.name, module, alias.name)
+
+
+def environment_keys(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
+    """The key of each `environ[...]`, `environ.get(...)` and `getenv(...)`."""
+    for node in _walk(nodes):
+        if isinstance(node, ast.Subscript) and dotted(node.value)[-1:] == ("environ",):
+            yield node.slice
+        elif isinstance(node, ast.Call) and node.args:
+            names = dotted(node.func)
+            if names[-1:] == ("getenv",) or names[-2:] == ("environ", "get"):
+                yield node.args[0]
+
+
+def _subject(node: ast.AST) -> str | None:
+    """The `a` of `a.b[c].d(e)`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def shapes(statement: ast.AST, name: str) -> bool:
+    """Whether a module-level statement binds `name`, or configures the object that it names."""
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return statement.name == name or name in map(_subject, statement.decorator_list)
+        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
+            return False
+        case ast.Expr():
+            return _subject(statement.value) == name
+        case ast.Name() | ast.Attribute() | ast.Subscript():
+            return isinstance(statement.ctx, ast.Store) and _subject(statement) == name
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp() | ast.Lambda():
+            return False
+    return any(shapes(child, name) for child in ast.iter_child_nodes(statement))

@@ -1,0 +1,181 @@
+"""The ledger's facts. They hold ids, names, hashes and numbers; free text lives in blobs."""
+
+from typing import ClassVar, Literal, get_args
+
+from evalledger.ledger.steps import Outcome
+from evalledger.ledger.values import Record
+
+ToolMode = Literal["replay", "record", "live"]
+Status = Literal["graded", "ungraded", "not_applicable"]
+Decision = Literal["ship", "block", "inconclusive"]
+
+
+class Fact(Record, frozen=True):
+    blobs: ClassVar[tuple[str, ...]] = ()  # The fields that name a blob.
+
+
+class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
+    """The id of this event is the id of the run."""
+
+    blobs = ("suite", "config", "tools", "recordings")
+
+    name: str
+    suite_version: str
+    suite: str
+    planned: int
+    k: int | None = None
+    seed: int | None = None
+    tool_mode: ToolMode | None = None  # None in an import.
+    config_hash: str | None = None  # None where an import does not say.
+    code_hash: str | None = None  # The config hash, less the files that the agent reads.
+    config: str | None = None
+    tools: str | None = None  # The tools' schemas.
+    recordings: str | None = None  # The list of recordings that a replayed run may read.
+    imported: str | None = None  # Hash of the imported content.
+
+
+class ConfigExtended(Fact, frozen=True, kw_only=True, tag="config_extended.v1"):
+    """The agent read a file in mid-run. The latest extension is the config of the whole run."""
+
+    blobs = ("config",)
+
+    run: str
+    config_hash: str
+    config: str
+
+
+class LiveWriteBegan(Fact, frozen=True, kw_only=True, tag="live_write_began.v1"):
+    """Stored before a trial's first live write, so that no resume repeats the write."""
+
+    run: str
+    task_id: str
+    index: int
+
+
+class AttemptErrored(Fact, frozen=True, kw_only=True, tag="attempt_errored.v1"):
+    """A provider or the harness broke, and the trial was tried again."""
+
+    blobs = ("cause", "transcript")
+
+    run: str
+    task_id: str
+    index: int
+    cause: str
+    transcript: str
+
+
+class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
+    """The id of this event is the id of the trial. None means unknown, never zero."""
+
+    blobs = ("transcript", "cause")
+
+    run: str
+    task_id: str
+    index: int
+    outcome: Outcome
+    transcript: str | None = None
+    cause: str | None = None
+    seed: int | None = None
+    steps: int | None = None
+    tool_calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+
+
+class RecordingAdded(Fact, frozen=True, kw_only=True, tag="recording_added.v1"):
+    """The tool calls of one real trial may be served to later trials of its task."""
+
+    blobs = ("transcript",)
+
+    run: str
+    task_id: str
+    task_hash: str
+    index: int
+    transcript: str
+
+
+class RunFinished(Fact, frozen=True, kw_only=True, tag="run_finished.v1"):
+    run: str
+
+
+class GraderDefined(Fact, frozen=True, kw_only=True, tag="grader_defined.v1"):
+    blobs = ("definition",)
+
+    grader_version: str
+    definition: str
+    code_hash: str | None = None  # The version, less the files that the grader reads.
+
+
+class ScoringBegan(Fact, frozen=True, kw_only=True, tag="scoring_began.v1"):
+    """From now on, `grader` means this version on this run."""
+
+    run: str
+    grader: str
+    grader_version: str
+    headline: bool = False  # False for one member of a combination.
+
+
+class VerdictGiven(Fact, frozen=True, kw_only=True, tag="verdict_given.v1"):
+    blobs = ("reason",)
+
+    run: str
+    trial: str
+    grader_version: str
+    status: Status
+    score: float | None = None
+    reason: str | None = None
+    subject: str | None = None  # Hash of all that the grader could see: the cache key.
+
+
+class GateDecided(Fact, frozen=True, kw_only=True, tag="gate_decided.v1"):
+    blobs = ("details",)
+
+    run: str
+    baseline: str
+    grader_version: str
+    margin: float
+    decision: Decision
+    details: str
+
+
+Event = (
+    RunStarted
+    | ConfigExtended
+    | LiveWriteBegan
+    | AttemptErrored
+    | TrialEnded
+    | RecordingAdded
+    | RunFinished
+    | GraderDefined
+    | ScoringBegan
+    | VerdictGiven
+    | GateDecided
+)
+
+
+class Origin(Record, frozen=True):
+    """One writer. The nonce keeps equal facts from different writers apart."""
+
+    nonce: str
+    program: str
+
+
+class Envelope(Record, frozen=True):
+    """An event as stored. Its id is the hash of these bytes, whatever its position."""
+
+    at: int  # Microseconds since 1970, UTC.
+    origin: str  # A blob.
+    event: Event
+
+
+def type_name(kind: type[Record]) -> str:
+    return str(kind.__struct_config__.tag).partition(".")[0]
+
+
+TYPE_NAMES: dict[type[Fact], str] = {kind: type_name(kind) for kind in get_args(Event)}
+
+
+def run_of(event_id: str, event: Event) -> str | None:
+    return event_id if isinstance(event, RunStarted) else getattr(event, "run", None)

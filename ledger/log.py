@@ -1,0 +1,113 @@
+"""The events of a ledger, steps included, filtered across runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from evalledger.ledger import tables
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import TYPE_NAMES, TrialEnded, VerdictGiven, run_of, type_name
+from evalledger.ledger.runs import Run, select_runs, starts_with, timestamp
+from evalledger.ledger.steps import Step
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.values import decode
+
+STEP_TYPES = [type_name(kind) for kind in get_args(Step)]
+EVENT_TYPES = [*TYPE_NAMES.values(), *STEP_TYPES]
+
+
+class LogEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """A step has the position of its trial, and the id `TRIAL.N`."""
+
+    position: int
+    id: str
+    at: str
+    type: str
+    run: str | None
+    task_id: str | None
+    data: dict[str, Any]
+
+
+def _types(wanted: Sequence[str]) -> set[str]:
+    """`trial` or `verdict` will do for the one type that starts so."""
+    found = set()
+    for word in wanted:
+        matches = [name for name in EVENT_TYPES if name.startswith(word.lower())]
+        if not matches:
+            raise InputError(f"There is no event type {word!r}. Use {', '.join(EVENT_TYPES)}.")
+        found.update(matches)
+    return found or set(EVENT_TYPES)
+
+
+def _grader_filter(version: str) -> sa.ColumnElement[bool]:
+    events = tables.events.c
+    sources = (tables.graders, tables.scorings, tables.verdicts)
+    rows = (
+        sa.select(p.c.position).where(starts_with(p.c.grader_version, version)) for p in sources
+    )
+    return events.position.in_(sa.union_all(*rows)) | (events.type == "gate_decided")
+
+
+def steps_of(ledger: Ledger, transcript: str) -> list[dict[str, Any]]:
+    """As stored: plain JSON, in which other Python values stay packed."""
+    steps: list[dict[str, Any]] = decode(next(ledger.payloads([transcript]))).get("steps", [])
+    return [step | {"type": step["type"].partition(".")[0]} for step in steps]
+
+
+def read_log(
+    ledger: Ledger,
+    *,
+    run: Run | None = None,
+    config_hash: str | None = None,
+    grader_version: str | None = None,
+    task: str | None = None,
+    types: Sequence[str] = (),
+) -> Iterator[LogEntry]:
+    """Oldest first. Hashes match by prefix."""
+    wanted, c = _types(types), tables.events.c
+    with_steps = grader_version is None and not wanted.isdisjoint(STEP_TYPES)
+    where: list[sa.ColumnElement[bool]] = [
+        c.type.in_(wanted | ({"trial_ended"} if with_steps else set()))
+    ]
+    if run is not None:
+        where.append(c.run == run.id)
+    if config_hash is not None:
+        runs = [r.id for r in select_runs(ledger) if (r.config_hash or "-").startswith(config_hash)]
+        where.append(c.run.in_(runs))
+    if grader_version is not None:
+        where.append(_grader_filter(grader_version))
+
+    task_of: dict[str, str] = {}  # By trial, for the run whose verdicts are being read.
+    for position, event_id, envelope in ledger.events(*where):
+        event = envelope.event
+        if isinstance(event, VerdictGiven) and event.trial not in task_of:
+            trials = tables.trials.c
+            task_of = dict(
+                ledger.rows(sa.select(trials.id, trials.task_id).where(trials.run == event.run))
+            )
+        task_id = (
+            task_of.get(event.trial)
+            if isinstance(event, VerdictGiven)
+            else getattr(event, "task_id", None)
+        )
+        if task not in (None, task_id) or not getattr(event, "grader_version", "").startswith(
+            grader_version or ""
+        ):
+            continue
+        found = [(event_id, TYPE_NAMES[type(event)], msgspec.structs.asdict(event))]
+        if with_steps and isinstance(event, TrialEnded) and event.transcript:
+            steps = enumerate(steps_of(ledger, event.transcript))
+            found[:0] = [(f"{event_id}.{place}", step.pop("type"), step) for place, step in steps]
+        for entry_id, kind, data in found:
+            if kind in wanted:
+                yield LogEntry(
+                    position=position,
+                    id=entry_id,
+                    at=timestamp(envelope.at),
+                    type=kind,
+                    run=run_of(event_id, event),
+                    task_id=task_id,
+                    data=data,
+                )

@@ -1,0 +1,170 @@
+"""Finding runs, and reading their tasks and trials."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from evalledger.ledger import tables
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import (
+    TYPE_NAMES,
+    ConfigExtended,
+    Fact,
+    RunFinished,
+    RunStarted,
+    TrialEnded,
+)
+from evalledger.ledger.hashing import short
+from evalledger.ledger.scores import TrialRow
+from evalledger.ledger.steps import ModelCall, ToolCall, Transcript
+from evalledger.ledger.store import Batch, Ledger
+from evalledger.ledger.tasks import PinnedTask, Task, name_problem, pin
+
+LATEST = "latest"
+MIN_PREFIX = 4
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    at: int
+    started: RunStarted
+    config_hash: str | None
+    config: str | None
+    finished: bool
+
+    @property
+    def name(self) -> str:
+        return self.started.name
+
+
+def timestamp(at: int) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=at)
+    return moment.isoformat(timespec="seconds")
+
+
+def starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[bool]:
+    """A prefix match on a hex column that can use its index."""
+    return column.between(prefix, prefix + "g")
+
+
+def of_run(run_id: str, *kinds: type[Fact]) -> sa.ColumnElement[bool]:
+    c = tables.events.c
+    return (c.run == run_id) & c.type.in_([TYPE_NAMES[kind] for kind in kinds])
+
+
+def load_run(ledger: Ledger, run_id: str) -> Run:
+    stored = ledger.events(of_run(run_id, RunStarted, ConfigExtended, RunFinished))
+    envelopes = [envelope for *_, envelope in sorted(stored, key=lambda e: (e[2].at, e[1]))]
+    at, started = next((e.at, e.event) for e in envelopes if isinstance(e.event, RunStarted))
+    extensions = [e.event for e in envelopes if isinstance(e.event, ConfigExtended)]
+    config = extensions[-1] if extensions else started
+    return Run(
+        id=run_id,
+        at=at,
+        started=started,
+        config_hash=config.config_hash,
+        config=config.config,
+        finished=any(isinstance(envelope.event, RunFinished) for envelope in envelopes),
+    )
+
+
+def select_runs(ledger: Ledger, *where: sa.ColumnElement[bool]) -> Iterator[Run]:
+    """Newest first."""
+    c = tables.runs.c
+    for row in ledger.rows(sa.select(c.id).where(*where).order_by(c.at.desc(), c.id.desc())):
+        yield load_run(ledger, row.id)
+
+
+def run_named(ledger: Ledger, name: str) -> Run | None:
+    """Where writers that could not see each other chose one name, it means the newest run."""
+    return next(select_runs(ledger, tables.runs.c.name == name), None)
+
+
+def find_run(ledger: Ledger, reference: str) -> Run:
+    """A run by name, by id prefix, or `latest`."""
+    if problem := name_problem(reference):
+        raise InputError(f"The run's name {problem}. List the runs with `evalledger runs`.")
+    if (
+        run := next(select_runs(ledger), None)
+        if reference == LATEST
+        else run_named(ledger, reference)
+    ):
+        return run
+    if len(reference) >= MIN_PREFIX:
+        matches = list(select_runs(ledger, starts_with(tables.runs.c.id, reference)))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            ids = ", ".join(short(run.id) for run in matches)
+            raise InputError(f"{reference!r} starts several run ids ({ids}). Give more of the id.")
+    names = [row.name for row in ledger.rows(sa.select(tables.runs.c.name))]
+    close = "".join(f" Did you mean {name!r}?" for name in get_close_matches(reference, names, 1))
+    raise InputError(
+        f"There is no run {reference!r} in {ledger.database.path}.{close} List the runs with "
+        "`evalledger runs`."
+    )
+
+
+def check_name(name: str) -> None:
+    if problem := name_problem(name) or ("is reserved" if name == LATEST else None):
+        raise InputError(f"The run name {name!r} {problem}. Choose another with --name.")
+
+
+def pin_suite(batch: Batch, tasks: Iterable[Task]) -> list[PinnedTask]:
+    return [pin(task, batch.put(task)) for task in tasks]
+
+
+def suite_of(ledger: Ledger, run: Run) -> dict[str, PinnedTask]:
+    return {task.id: task for task in ledger.load(run.started.suite, list[PinnedTask])}
+
+
+def trials_of(ledger: Ledger, run: Run) -> list[TrialRow]:
+    """In order of arrival. Should two writers both finish one trial, the earlier one counts."""
+    c = tables.trials.c
+    columns = [c[field] for field in TrialRow.__struct_fields__]
+    first: dict[tuple[str, int], TrialRow] = {}
+    for row in ledger.rows(sa.select(*columns).where(c.run == run.id).order_by(c.at, c.id)):
+        trial = TrialRow(*row)
+        first.setdefault((trial.task_id, trial.index), trial)
+    return list(first.values())
+
+
+def trial_ended(ledger: Ledger, trial_id: str) -> TrialEnded:
+    [(_, _, envelope)] = ledger.events(tables.events.c.id == trial_id)
+    assert isinstance(envelope.event, TrialEnded)
+    return envelope.event
+
+
+def cause_of(ledger: Ledger, trial_id: str) -> str | None:
+    cause = trial_ended(ledger, trial_id).cause
+    return ledger.load(cause, str) if cause else None
+
+
+def _total(values: list[Any]) -> Any:
+    return sum(values) if values and None not in values else None
+
+
+def usage(transcript: Transcript) -> dict[str, Any]:
+    """Step counts, tokens and cost. A total with an unknown term is unknown."""
+    models = [step for step in transcript.steps if type(step) is ModelCall]
+    return {
+        "steps": len(transcript.steps),
+        "tool_calls": sum(type(step) is ToolCall for step in transcript.steps),
+        "input_tokens": _total([call.input_tokens for call in models]),
+        "output_tokens": _total([call.output_tokens for call in models]),
+        "cost_usd": _total([call.cost_usd for call in models]),
+    }
+
+
+def trial_event(
+    batch: Batch, transcript: Transcript | None, cause: str | None, **fields: Any
+) -> TrialEnded:
+    """Put a trial's payloads in the batch, and return the event that names them."""
+    found: dict[str, str] = {}
+    if transcript is not None:
+        fields.update(usage(transcript), transcript=batch.put(transcript, found))
+    return TrialEnded(cause=None if cause is None else batch.put(cause, found), **fields)

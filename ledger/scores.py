@@ -1,0 +1,75 @@
+"""A run's trials and one grader version's verdicts on them: all that the analysis needs."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from evalledger.ledger.events import Status, ToolMode
+from evalledger.ledger.hashing import short
+from evalledger.ledger.steps import Outcome
+from evalledger.ledger.tasks import PinnedTask
+
+
+class TrialRow(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    task_id: str
+    index: int
+    outcome: Outcome
+    transcript: str | None = None
+    steps: int | None = None
+    tool_calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+
+
+class VerdictRow(msgspec.Struct, frozen=True, gc=False):
+    status: Status
+    score: float | None = None
+    reason: str | None = None  # A blob.
+
+
+class GraderRef(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name}@{short(self.version)}"
+
+
+class Scores(msgspec.Struct, frozen=True, kw_only=True):
+    """One grader version by construction, so no figure made from it can mix versions."""
+
+    run_id: str
+    name: str
+    config_hash: str | None
+    suite_version: str
+    tool_mode: ToolMode | None
+    recordings: str | None
+    planned: int
+    finished: bool
+    grader: GraderRef | None
+    tasks: dict[str, PinnedTask]
+    trials: list[TrialRow]
+    verdicts: dict[str, VerdictRow]  # By trial id.
+
+    def standing(self, trial: TrialRow) -> str:
+        """The trial's outcome, or for a completed one the status of its verdict."""
+        if trial.outcome != "completed":
+            return trial.outcome
+        verdict = self.verdicts.get(trial.id)
+        return verdict.status if verdict else "ungraded"
+
+    def graded(self) -> Iterator[tuple[TrialRow, float]]:
+        for trial in self.trials:
+            verdict = self.verdicts.get(trial.id)
+            if verdict is not None and verdict.score is not None:
+                yield trial, verdict.score
+
+
+def by_task(graded: Iterable[tuple[TrialRow, float]]) -> dict[str, list[float]]:
+    scores: dict[str, list[float]] = {}
+    for trial, score in graded:
+        scores.setdefault(trial.task_id, []).append(score)
+    return scores

@@ -1,0 +1,126 @@
+"""The ledger: append events with their payloads, and read them back."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from evalledger.ledger import blobs, tables
+from evalledger.ledger.database import Database, insert
+from evalledger.ledger.errors import StoreError
+from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, run_of
+from evalledger.ledger.hashing import digest, link
+from evalledger.ledger.secrets import Found, scrubber
+from evalledger.ledger.values import dumps, encode, loads
+from evalledger.ledger.version import __version__
+
+T = TypeVar("T")
+
+decode_envelope = msgspec.json.Decoder(Envelope).decode
+
+
+class Batch:
+    """Events and blobs that are committed together or not at all."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.events: list[tuple[str, Envelope, bytes]] = []
+        self.blobs: dict[str, bytes] = {}
+        self._scrub = scrubber().scrub
+        self._origin = self.put(origin)
+        self._at = 0
+
+    def put(self, value: Any, found: Found | None = None) -> str:
+        """Add a payload, less its credentials, and return its hash."""
+        data = self._scrub(dumps(value), found)
+        name = digest(data)
+        self.blobs[name] = data
+        return name
+
+    def add(self, event: Event) -> str:
+        """Add an event, and return its id."""
+        self._at = max(time.time_ns() // 1000, self._at + 1)
+        envelope = Envelope(self._at, self._origin, event)
+        body = encode(envelope)
+        event_id = digest(body)
+        self.events.append((event_id, envelope, body))
+        return event_id
+
+
+def project(connection: sa.Connection, stored: Iterable[tuple[int, str, Envelope]]) -> None:
+    rows = defaultdict(list)
+    for position, event_id, envelope in stored:
+        if projection := tables.PROJECTIONS.get(type(envelope.event)):
+            rows[projection.table].append(projection.row(position, event_id, envelope))
+    for table, table_rows in rows.items():
+        insert(connection, table, table_rows)
+
+
+def checked(position: int, event_id: str, body: bytes) -> Envelope:
+    if not isinstance(body, bytes) or digest(body) != event_id:
+        raise StoreError(
+            f"The event at position {position} was altered. Run `evalledger verify`, and restore "
+            "a backup."
+        )
+    return decode_envelope(body)
+
+
+class Ledger:
+    def __init__(self, location: str | Path, *, create: bool = False) -> None:
+        self.database = Database(location, create=create)
+        self.payloads = blobs.BlobReader(self.database).read
+        self._origin = Origin(os.urandom(16).hex(), f"evalledger {__version__}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    @contextmanager
+    def write(self) -> Iterator[Batch]:
+        """Gather a batch. It is durable when the block ends; if the block raises, it is dropped."""
+        batch = Batch(self._origin)
+        yield batch
+        if not batch.events:
+            return
+        with self.database.writing() as connection:
+            blobs.store(connection, batch.blobs)
+            position, chain = connection.execute(sa.select(tables.head)).one()
+            rows, stored = [], []
+            for event_id, envelope, body in batch.events:
+                position, chain, event = position + 1, link(chain, event_id), envelope.event
+                kind, run = TYPE_NAMES[type(event)], run_of(event_id, event)
+                rows.append((position, event_id, kind, run, body, chain))
+                stored.append((position, event_id, envelope))
+            insert(connection, tables.events, rows)
+            project(connection, stored)
+            connection.execute(tables.head.update().values(position=position, chain=chain))
+
+    def append(self, event: Event) -> str:
+        with self.write() as batch:
+            return batch.add(event)
+
+    def load(self, name: str, kind: type[T]) -> T:
+        return loads(next(self.payloads([name])), kind)
+
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        with self.database.reading() as connection:
+            return connection.execute(query).all()
+
+    def events(self, *where: sa.ColumnElement[bool]) -> Iterator[tuple[int, str, Envelope]]:
+        """Stream (position, id, envelope) in order of arrival."""
+        c = tables.events.c
+        query = sa.select(c.position, c.id, c.body).where(*where).order_by(c.position)
+        with self.database.reading() as connection:
+            for position, event_id, body in connection.execute(query).yield_per(500):
+                yield position, event_id, checked(position, event_id, body)
+
+    def head(self) -> str:
+        """The hash that vouches for every event so far."""
+        return str(self.rows(sa.select(tables.head.c.chain))[0].chain.hex())

@@ -1,0 +1,172 @@
+"""Finding stored graders, and reading their verdicts."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from evalledger.ledger import tables
+from evalledger.ledger.database import chunks
+from evalledger.ledger.definitions import Definition
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import GraderDefined, ScoringBegan
+from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
+from evalledger.ledger.scores import GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.store import Batch, Ledger
+
+
+def _scorings(ledger: Ledger, *runs: Run) -> Sequence[Any]:
+    """Oldest first."""
+    c = tables.scorings.c
+    query = sa.select(c.grader, c.grader_version, c.headline)
+    return ledger.rows(query.where(c.run.in_([run.id for run in runs])).order_by(c.at, c.id))
+
+
+def graders_of(ledger: Ledger, *runs: Run, headline: bool = False) -> list[GraderRef]:
+    """The graders that have scored any of these runs, oldest use first, with repeats."""
+    rows = _scorings(ledger, *runs)
+    return [GraderRef(r.grader, r.grader_version) for r in rows if r.headline or not headline]
+
+
+def own_grader(ledger: Ledger, run: Run) -> GraderRef | None:
+    """The first headline grader of a run. No later rescoring changes it."""
+    return next(iter(graders_of(ledger, run, headline=True)), None)
+
+
+def find_grader(ledger: Ledger, reference: str, *runs: Run) -> GraderRef:
+    """`NAME@VERSION`, or `NAME` for the version most recently used on any of these runs."""
+    name, _, version = reference.partition("@")
+    used = graders_of(ledger, *runs)
+    matches = [ref for ref in used if ref.name == name and ref.version.startswith(version)]
+    if version and len(set(matches)) > 1:
+        raise InputError(f"{reference} matches several versions. Give more of the version.")
+    if matches:
+        return matches[-1]
+    raise InputError(
+        f"No grader {reference!r} has scored {' or '.join(dict.fromkeys(r.name for r in runs))}. "
+        f"Stored graders: {', '.join(map(str, dict.fromkeys(used))) or 'none'}. To apply another, "
+        "use `evalledger rescore RUN --grader FILE.py:NAME`."
+    )
+
+
+def has_scored(ledger: Ledger, grader: GraderRef, run: Run) -> bool:
+    return any(ref.version == grader.version for ref in graders_of(ledger, run))
+
+
+def definition_of(ledger: Ledger, version: str) -> Definition:
+    c = tables.graders.c
+    query = sa.select(c.definition).where(c.grader_version == version).order_by(c.at, c.id)
+    return ledger.load(ledger.rows(query)[0].definition, Definition)
+
+
+def define(
+    ledger: Ledger, batch: Batch, definition: Definition, code_hash: str | None = None
+) -> None:
+    """Store a grader version, unless the ledger has it."""
+    c, version = tables.graders.c, definition.hash
+    if not ledger.rows(sa.select(c.id).where(c.grader_version == version)):
+        blob = batch.put(definition)
+        batch.add(GraderDefined(grader_version=version, definition=blob, code_hash=code_hash))
+
+
+def begin_scoring(
+    ledger: Ledger, batch: Batch, run: Run, grader: GraderRef, headline: bool
+) -> None:
+    """Make the grader's name mean this version on this run, unless it does already."""
+    earlier = [row for row in _scorings(ledger, run) if row.grader == grader.name]
+    current = bool(earlier) and earlier[-1].grader_version == grader.version
+    if not current or (headline and not earlier[-1].headline):
+        batch.add(
+            ScoringBegan(
+                run=run.id, grader=grader.name, grader_version=grader.version, headline=headline
+            )
+        )
+
+
+def _settled(ledger: Ledger, key: str, *where: sa.ColumnElement[bool]) -> dict[str, VerdictRow]:
+    """The first real verdict stands. Until there is one, the latest failure to grade does."""
+    c = tables.verdicts.c
+    query = sa.select(c[key], c.status, c.score, c.reason).where(*where).order_by(c.at, c.id)
+    settled: dict[str, VerdictRow] = {}
+    for name, status, score, reason in ledger.rows(query):
+        if name not in settled or settled[name].status == "ungraded":
+            settled[name] = VerdictRow(status, score, reason)
+    return settled
+
+
+def verdicts_of(ledger: Ledger, run_id: str, version: str) -> dict[str, VerdictRow]:
+    """By trial id."""
+    c = tables.verdicts.c
+    return _settled(ledger, "trial", c.run == run_id, c.grader_version == version)
+
+
+def cached_verdicts(ledger: Ledger, subjects: Iterable[str]) -> dict[str, VerdictRow]:
+    """Real verdicts, from any run, by the hash of the grader version and all that it saw."""
+    c = tables.verdicts.c
+    cached: dict[str, VerdictRow] = {}
+    for chunk in chunks(subjects):
+        cached |= _settled(ledger, "subject", c.subject.in_(chunk), c.status != "ungraded")
+    return cached
+
+
+def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
+    return Scores(
+        run_id=run.id,
+        name=run.name,
+        config_hash=run.config_hash,
+        suite_version=run.started.suite_version,
+        tool_mode=run.started.tool_mode,
+        recordings=run.started.recordings,
+        planned=run.started.planned,
+        finished=run.finished,
+        grader=grader,
+        verdicts=verdicts_of(ledger, run.id, grader.version) if grader else {},
+        tasks=suite_of(ledger, run),
+        trials=trials_of(ledger, run),
+    )
+
+
+def under(ledger: Ledger, scores: Scores, grader: GraderRef) -> Scores:
+    """The same trials as `scores`, under another grader."""
+    verdicts = verdicts_of(ledger, scores.run_id, grader.version)
+    return msgspec.structs.replace(scores, grader=grader, verdicts=verdicts)
+
+
+class Reasons:
+    """Why trials did not pass. For a combination: the reasons of the members that they failed."""
+
+    def __init__(self, ledger: Ledger, run_id: str, version: str) -> None:
+        members = [m for m in definition_of(ledger, version).members if m.role == "required"]
+        versions = {f"{m.name}: ": m.version for m in members} or {"": version}
+        self._ledger = ledger
+        self._verdicts = {name: verdicts_of(ledger, run_id, v) for name, v in versions.items()}
+
+    def of(self, trial: str) -> str | None:
+        reasons = []
+        for name, verdicts in self._verdicts.items():
+            verdict = verdicts.get(trial)
+            if verdict and verdict.status != "not_applicable" and verdict.score != 1:
+                text = self._ledger.load(verdict.reason, str) if verdict.reason else None
+                if text or name:
+                    reasons.append(
+                        name + (text or ("failed" if verdict.score is not None else "ungraded"))
+                    )
+        return "\n".join(reasons) or None
+
+
+def missing_examples(ledger: Ledger, scores: Scores) -> dict[str, str]:
+    """For each way in which trials have no score, the cause for the first task that it struck."""
+    first: dict[str, TrialRow] = {}
+    for trial in scores.trials:
+        kind = scores.standing(trial)
+        if kind in ("errored", "unreplayable", "ungraded"):
+            first[kind] = min(trial, first.get(kind, trial), key=lambda t: (t.task_id, t.index))
+    examples = {}
+    for kind, trial in sorted(first.items()):
+        cause = cause_of(ledger, trial.id)
+        if kind == "ungraded" and scores.grader:
+            cause = Reasons(ledger, scores.run_id, scores.grader.version).of(trial.id)
+        if cause:
+            examples[kind] = f"task {trial.task_id}: {cause}"
+    return examples

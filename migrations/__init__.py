@@ -1,0 +1,18 @@
+"""Alembic migrations. Once released, a migration stays as it is."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+# Every revision, oldest first. Opening a current ledger reads this and never imports Alembic.
+REVISIONS = ("0001",)
+
+
+def upgrade(connection: Connection) -> None:
+    """Bring the schema up to date, inside the caller's transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, "head")

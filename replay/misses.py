@@ -1,0 +1,85 @@
+"""Saying why a call has no recorded answer, and what to do about it."""
+
+import re
+from typing import Any
+
+from evalledger.ledger.diffs import differences, spell, spell_path
+from evalledger.ledger.values import TAG, unpack
+from evalledger.replay.cursor import Cursor
+from evalledger.replay.keys import CallKey
+from evalledger.replay.recordings import Entry
+
+RECORD = "If the call is intended, record it with --tools record."
+_FRESH = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d:|\b1\d{9}", re.IGNORECASE)
+_SHOWN = 3
+
+
+def spell_call(tool: str, arguments: Any) -> str:
+    if not isinstance(arguments, dict) or TAG in arguments:
+        return f"{tool}({spell(unpack(arguments))})"
+    return f"{tool}({', '.join(f'{name}={spell(unpack(v))}' for name, v in arguments.items())})"
+
+
+def _writes(entries: list[Entry]) -> str:
+    names = [entry.key.tool for entry in entries if entry.after is not None]
+    return ", ".join(["..."] * (len(names) > 5) + names[-5:]) or "no write"
+
+
+def _elsewhere(cursor: Cursor, same: list[Entry], state: str | None) -> str:
+    here = [entry for entry in same if entry.history == cursor.history]
+    if not here:
+        entry = same[0]
+        recorded = _writes(cursor.recordings.tapes[entry.tape][: entry.position])
+        made = _writes([write for write, _ in cursor.writes])
+        if recorded == made:
+            made += " with other arguments or results"
+        return (
+            f"It was recorded after {recorded}, but this trial made {made}. If one of those tools "
+            'changes nothing, declare it effect="read".'
+        )
+    if all(entry.call.state != state for entry in here):
+        return "It was recorded with a different trial.state, which may change its answer."
+    if all(entry.call.raced for entry in here):
+        return "It was recorded only in parallel with a write, which may have changed its answer."
+    return "Its recorded answers are used up, or belong to a trial that saw other answers before."
+
+
+def _nearest(cursor: Cursor, candidates: list[Entry], matched: Any) -> str:
+    def apart(entry: Entry) -> list[Any]:
+        return list(differences(unpack(entry.matched), unpack(matched)))
+
+    nearest = min(
+        candidates, key=lambda entry: (len(apart(entry)), entry.history != cursor.history)
+    )
+    changes = apart(nearest)
+    text = f"The nearest recording is {spell_call(nearest.key.tool, nearest.matched)}"
+    if not changes:
+        return text + ", whose arguments are of other types."
+    text += ": " + "; ".join(
+        f"{spell_path(path)} was {spell(old)} and is now {spell(new)}"
+        for path, old, new in changes[:_SHOWN]
+    )
+    fields = list(
+        dict.fromkeys(".".join(k for k in path if isinstance(k, str)) for path, *_ in changes)
+    )
+    declare = f"declare ignore={spell(fields)} on the tool."
+    if all(_FRESH.search(spell(new)) for *_, new in changes):
+        return f"{text}. That looks like a fresh id or time: {declare}"
+    return f"{text}. If that cannot change the answer, {declare}"
+
+
+def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> str:
+    tapes = cursor.recordings.tapes
+    of_tool = [entry for tape in tapes for entry in tape if entry.key.tool == key.tool]
+    current = [entry for entry in of_tool if entry.key.version == key.version]
+    if not tapes:
+        why = "This task has no recording: it is new, or its input or state has changed."
+    elif not of_tool:
+        why = f"No recording of this task calls {key.tool}."
+    elif not current:
+        why = f"Its recording is stale: the code or schema of {key.tool} has changed since."
+    elif same := [entry for entry in current if entry.key == key]:
+        why = _elsewhere(cursor, same, state)
+    else:
+        why = _nearest(cursor, current, matched)
+    return f"{spell_call(key.tool, matched)} has no recorded answer. {why} {RECORD}"

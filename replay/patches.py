@@ -1,0 +1,59 @@
+"""What a tool did to the trial's state and to its own arguments, and doing that again."""
+
+from typing import Any
+
+from evalledger.ledger.diffs import ABSENT, differences
+from evalledger.ledger.values import class_name, dumps, pack
+from evalledger.replay.revive import CannotRevive, revive
+
+Patch = list[list[Any]]  # [path, new value], or [path] for a removal; all of it packed.
+
+
+def make_patch(before: Any, after: Any) -> Patch:
+    changes = list(differences(before, after))
+    removed = [[list(path)] for path, _, new in reversed(changes) if new is ABSENT]
+    return removed + [[list(path), new] for path, _, new in changes if new is not ABSENT]
+
+
+def _patch_packed(data: Any, path: list[Any], value: list[Any]) -> None:
+    for key in path[:-1]:
+        data = data[key]
+    if not value:
+        del data[path[-1]]
+    elif isinstance(data, list) and path[-1] == len(data):
+        data.append(value[0])
+    else:
+        data[path[-1]] = value[0]
+
+
+def _assign(live: Any, new: Any) -> Any:
+    """Make `live` equal `new` in place where it can be, since the agent may hold references."""
+    if type(live) is not type(new):
+        return new
+    if isinstance(live, dict):
+        for key in live.keys() - new.keys():
+            del live[key]
+        for key, item in new.items():
+            live[key] = _assign(live[key], item) if key in live else item
+    elif isinstance(live, list):
+        live[:] = [_assign(live[i], item) if i < len(live) else item for i, item in enumerate(new)]
+    elif isinstance(live, set):
+        live.intersection_update(new)
+        live.update(new)
+    elif dumps(live) != dumps(new):
+        return new
+    return live
+
+
+def apply_patch(live: dict[str, Any], patch: Patch) -> None:
+    """`live` is {"state": ..., "arguments": ...}."""
+    touched = {path[0] for path, *_ in patch}
+    data = {key: pack(live[key]) for key in touched if key in live}
+    for path, *value in patch:
+        _patch_packed(data, path, value)
+    arguments = dict(live["arguments"])
+    for key in touched:
+        _assign(live[key], revive(data[key]))
+    for name, value in arguments.items():
+        if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
+            raise CannotRevive(class_name(type(value)))

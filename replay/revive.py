@@ -1,0 +1,141 @@
+"""Recorded results and errors as the objects that the tool gave.
+
+Classes are looked up among those already loaded. Nothing named in a ledger is imported, and only
+the kinds of class that merely hold data are instantiated.
+"""
+
+import dataclasses
+import sys
+from collections import Counter, OrderedDict
+from contextlib import suppress
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from evalledger.ledger.steps import ToolError
+from evalledger.ledger.values import TAG, class_name, encode, snapshot, unpack
+from evalledger.replay.context import current_strand
+
+
+class CannotRevive(Exception):
+    pass
+
+
+def loaded_class(name: str, base: type = object) -> type | None:
+    module, _, qualname = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for attribute in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(attribute)
+    if isinstance(found, type):
+        return found if issubclass(found, base) else None
+    # Defined inside a function, or in a file that was loaded under another name.
+    matches, pending, seen = [], [base], set()
+    while pending:
+        subclasses: list[type] = type.__subclasses__(pending.pop())
+        for kind in subclasses:
+            if id(kind) not in seen:
+                seen.add(id(kind))
+                pending.append(kind)
+                if kind.__qualname__ == qualname:
+                    matches.append(kind)
+    exact = [kind for kind in matches if kind.__module__ == module]
+    return exact[-1] if exact else matches[0] if len(matches) == 1 else None
+
+
+def _build(packed: dict[str, Any], value: Any) -> Any:
+    name = packed.get("class", "")
+    kind: Any = loaded_class(name) if packed[TAG] == "object" else None
+    if kind is None:
+        raise CannotRevive(name)
+    if issubclass(kind, Enum) or kind in (Counter, OrderedDict):
+        return kind(value)
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
+        instance = object.__new__(kind)
+        for field, item in value.items():
+            object.__setattr__(instance, field, item)
+        return instance
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**value)
+    if issubclass(kind, msgspec.Struct) or kind is SimpleNamespace:
+        return kind(**value)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return tuple.__new__(kind, value)
+    if kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
+        return kind(value)
+    raise CannotRevive(name)
+
+
+def revive(packed: Any) -> Any:
+    return unpack(packed, _build)
+
+
+def capture(error: Exception) -> ToolError:
+    args = error.args
+    if isinstance(error, OSError) and error.filename is not None:
+        args = (*args, error.filename)
+    return ToolError(
+        type=type(error).__name__,
+        message=snapshot(str(error)),
+        classes=[class_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
+        args=snapshot(list(args)),
+        attributes=snapshot(vars(error)),
+    )
+
+
+def repacked(error: ToolError) -> ToolError:
+    """A recorded error, whose values are packed already, ready to be stored again."""
+    fields = ("message", "args", "attributes")
+    frozen = {name: msgspec.Raw(encode(getattr(error, name))) for name in fields}
+    return msgspec.structs.replace(error, **frozen)
+
+
+def _lenient(packed: dict[str, Any], value: Any) -> Any:
+    try:
+        return _build(packed, value)
+    except CannotRevive:
+        return _Unrecorded(packed.get("class", ""))
+
+
+class _Unrecorded:
+    """Stands where an error carried an object that could not be stored, such as an HTTP response.
+    An agent that looks inside has asked for something that the recording does not have."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<{self._name}>"
+
+    def __getattr__(self, attribute: str) -> Any:
+        strand = current_strand.get()
+        if attribute.startswith("_") or strand is None:
+            raise AttributeError(attribute)
+        strand.session.miss(
+            f"The agent read .{attribute} of a {self._name} in a recorded error, and that object "
+            "could not be recorded. Have the tool raise an error that holds plain data."
+        )
+
+
+def revive_error(recorded: ToolError) -> Exception:
+    """An error of the same class, with the same text, arguments and attributes."""
+    message = unpack(recorded.message)
+    loaded = (loaded_class(name, BaseException) for name in recorded.classes)
+    kind: Any = next((k for k in loaded if k and issubclass(k, Exception)), Exception)
+    args = unpack(recorded.args or [recorded.message], _lenient)
+    native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+
+    def make(of: Any) -> Exception:
+        error: Exception = native.__new__(of, *args)
+        native.__init__(error, *args)  # Never the class's own, which may want other arguments.
+        vars(error).update(unpack(recorded.attributes or {}, _lenient))
+        return error
+
+    with suppress(Exception):
+        if kind.__name__ == recorded.type and str(error := make(kind)) == message:
+            return error
+    try:
+        return make(type(recorded.type, (kind,), {"__str__": lambda _: message}))
+    except TypeError:  # A class that only its own library can make.
+        raise CannotRevive(recorded.type) from None

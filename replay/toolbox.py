@@ -1,0 +1,83 @@
+"""The tools of one run, each with its declarations and its version."""
+
+from collections.abc import Mapping
+from threading import Lock
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from evalledger.identity.fingerprint import Fingerprint
+from evalledger.identity.reads import current_watcher
+from evalledger.ledger.definitions import Definition, Part, ToolSchema
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.steps import Declaration, Effect
+from evalledger.ledger.values import value_hash
+from evalledger.replay.tools import Tool, tool_of
+
+
+class Rules(NamedTuple):
+    effect: Effect
+    ignore: list[str]
+    version: str
+
+
+class Toolbox:
+    def __init__(self, declared: Mapping[str, Declaration]) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.rules: dict[str, Rules] = {}
+        self.schemas: list[ToolSchema] = []
+        self.parts: dict[str, Part] = {}  # For the config hash.
+        self._declared = declared
+        self._fingerprints: list[Fingerprint] = []
+        self._late: WeakKeyDictionary[Tool, Rules] = WeakKeyDictionary()
+        self._lock = Lock()
+
+    def _effect(self, tool: Tool) -> Effect:
+        return self._declared.get(tool.name, Declaration()).effect or tool.effect
+
+    def is_recorded(self, function: Any) -> bool:
+        """Local tools run for real, so their code is the agent's own."""
+        tool = tool_of(function)
+        return tool is not None and tool.wrapper is function and self._effect(tool) != "local"
+
+    def _inspect(self, tool: Tool) -> tuple[Rules, ToolSchema, Definition, Fingerprint]:
+        ignore = self._declared.get(tool.name, Declaration()).ignore
+        effect, ignore = self._effect(tool), tool.ignore if ignore is None else ignore
+        tool.check(effect, ignore)
+        schema = tool.schema()
+        code = Fingerprint(
+            tool,
+            settings={"parameters": schema.parameters},
+            files=tool.files,
+            outside=tool.outside,
+            is_tool=True,
+        )
+        definition = code.definition()
+        return Rules(effect, ignore, definition.hash), schema, definition, code
+
+    def add(self, tool: Tool) -> None:
+        if self.tools.setdefault(tool.name, tool) is not tool:
+            raise InputError(f"Two tools are named {tool.name}. Give one a name= of its own.")
+        if tool.name in self.rules:
+            return
+        self.rules[tool.name], schema, definition, code = self._inspect(tool)
+        self.schemas.append(schema)
+        self._fingerprints.append(code)
+        description = Part(value_hash(schema.description), schema.description)
+        for label, part in {"description": description, **definition.parts}.items():
+            self.parts[f"tool {tool.name}: {label}"] = part
+
+    def rules_for(self, tool: Tool) -> Rules:
+        if self.tools.get(tool.name) is tool:
+            return self.rules[tool.name]
+        with self._lock:  # It was made in mid-trial, by code that the config hash covers.
+            if tool not in self._late:
+                token = current_watcher.set(None)
+                try:
+                    self._late[tool] = self._inspect(tool)[0]
+                finally:
+                    current_watcher.reset(token)
+            return self._late[tool]
+
+    def settle(self) -> None:
+        for code in self._fingerprints:
+            code.settle()

@@ -1,0 +1,200 @@
+"""`@tool`: a plain function whose calls, inside a trial, are recorded or replayed."""
+
+import functools
+import inspect
+import os
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, get_args, overload
+
+import msgspec
+
+from evalledger.ledger.definitions import ToolSchema
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.steps import Effect
+from evalledger.replay.context import GUARD, Strand, current_strand, refuse_stray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MARK = "__evalledger_tool__"
+
+
+def names(value: Sequence[str] | str) -> list[str]:
+    return [value] if isinstance(value, str) else [os.fspath(item) for item in value]
+
+
+class Tool:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        effect: Effect,
+        ignore: Sequence[str],
+        files: Sequence[str],
+        outside: Sequence[str],
+    ) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InputError(
+                f"Tool {name} is a generator, which cannot be recorded. Return a list."
+            )
+        self.function, self.name = function, name
+        self.files, self.outside = names(files), names(outside)
+        self.signature = inspect.signature(function)
+        parameters = self.signature.parameters.values()
+        self._names = [p.name for p in parameters]
+        self._is_simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        self.effect, self.ignore = effect, names(ignore)
+        self.check(self.effect, self.ignore)
+        self.wrapper = self._wrap()
+
+    def check(self, effect: str, ignore: Sequence[str]) -> None:
+        if effect not in get_args(Effect):
+            raise InputError(f"Tool {self.name} has effect {effect!r}. Use write, read or local.")
+        for path in ignore:
+            if self._rest is None and path.partition(".")[0] not in self._names:
+                raise InputError(
+                    f"Tool {self.name} ignores {path!r}, but its arguments are "
+                    f"{', '.join(self._names) or 'none'}. Name one of those."
+                )
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Arguments by name, defaults included. Raises TypeError as the call itself would."""
+        if self._is_simple and len(args) + len(kwargs) == len(self._names):
+            arguments = dict(zip(self._names, args, strict=False), **kwargs)
+            if arguments.keys() == self.signature.parameters.keys():
+                return arguments
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        rest = bound.arguments.pop(self._rest) if self._rest else {}
+        return {**bound.arguments, **rest}
+
+    def schema(self) -> ToolSchema:
+        try:
+            hints = typing.get_type_hints(self.function, include_extras=True)
+        except (NameError, TypeError):
+            hints = {}
+        properties: dict[str, Any] = {}
+        definitions: dict[str, Any] = {}
+        required = []
+        for name, parameter in self.signature.parameters.items():
+            hint = hints.get(name, Any)
+            if parameter.kind is parameter.VAR_KEYWORD or getattr(hint, "__name__", "") == "Trial":
+                continue
+            properties[name] = _schema_of(
+                Any if parameter.kind is parameter.VAR_POSITIONAL else hint
+            )
+            definitions |= properties[name].pop("$defs", {})
+            if parameter.default is None and properties[name]:
+                properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+            if (
+                parameter.default is parameter.empty
+                and parameter.kind is not parameter.VAR_POSITIONAL
+            ):
+                required.append(name)
+        parameters: dict[str, Any] = {
+            "type": "object",
+            "properties": properties,
+            "required": required,
+        }
+        parameters["additionalProperties"] = self._rest is not None
+        if definitions:
+            parameters["$defs"] = definitions
+        return ToolSchema(self.name, inspect.cleandoc(self.function.__doc__ or ""), parameters)
+
+    def _wrap(self) -> Callable[..., Any]:
+        function = self.function
+
+        def calling_strand() -> Strand | None:
+            strand = current_strand.get()
+            if strand is None and self.effect != "local" and GUARD in os.environ:
+                raise refuse_stray(self.name)
+            return None if strand is None or strand.in_tool else strand
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (strand := calling_strand()) is None:
+                return function(*args, **kwargs)
+            with strand.session.call(self, strand, args, kwargs) as attempt:
+                if attempt.runs:
+                    attempt.result = function(*args, **kwargs)
+            return attempt.result
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            if (strand := calling_strand()) is None:
+                return await function(*args, **kwargs)
+            with strand.session.call(self, strand, args, kwargs) as attempt:
+                if attempt.runs:
+                    attempt.result = await function(*args, **kwargs)
+            return attempt.result
+
+        wrapper = functools.wraps(function)(call_async if is_async(function) else call)
+        setattr(wrapper, _MARK, self)
+        return wrapper
+
+
+def is_async(function: Any) -> bool:
+    """Also through decorators that return the coroutine without awaiting it."""
+    candidates = (function, inspect.unwrap(function), type(function).__call__)
+    return any(map(inspect.iscoroutinefunction, candidates))
+
+
+def _schema_of(hint: Any) -> dict[str, Any]:
+    if hasattr(hint, "model_json_schema"):
+        return dict(hint.model_json_schema())
+    try:
+        return msgspec.json.schema(hint, schema_hook=lambda _: {})
+    except (TypeError, NameError):  # A type that JSON Schema cannot express constrains nothing.
+        return {}
+
+
+def tool_of(function: Any) -> Tool | None:
+    """The tool that `function` is, or that it wraps."""
+    found = getattr(function, _MARK, None)
+    return found if isinstance(found, Tool) else None
+
+
+@overload
+def tool(
+    function: F,
+    /,
+    *,
+    name: str | None = ...,
+    effect: Effect = ...,
+    ignore: Sequence[str] = ...,
+    files: Sequence[str] = ...,
+    outside: Sequence[str] = ...,
+) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    effect: Effect = ...,
+    ignore: Sequence[str] = ...,
+    files: Sequence[str] = ...,
+    outside: Sequence[str] = ...,
+) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    effect: Effect = "write",
+    ignore: Sequence[str] = (),
+    files: Sequence[str] = (),
+    outside: Sequence[str] = (),
+) -> Any:
+    """Make a function a tool. Outside a run it behaves as it did.
+
+    `effect` is "write" (may change the outside world), "read" (changes nothing) or "local" (touches
+    only its arguments and the trial's state, so it always runs). `ignore` names arguments, or
+    dotted fields of them, that replay does not match on. A change to one of `files` makes the
+    tool's recordings stale; a change to a global named in `outside` does not.
+    """
+
+    def decorate(target: Any) -> Any:
+        called = name or getattr(target, "__name__", None)
+        if not callable(target) or called is None:
+            raise InputError(f"Cannot make a tool of {target!r}. Give a function, and a name=.")
+        return Tool(target, called, effect, ignore, files, outside).wrapper
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import evalledger
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("EVALLEDGER_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside the checkout")
+    return folder
+
+
+class Project:
+    """A user's folder, which is also the working folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.database = folder / ".evalledger" / "ledger.db"
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text(encoding="utf-8")
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def suite(self, tasks=1, name="suite.jsonl", **shared):
+        tasks = [{"id": f"t{n}"} for n in range(tasks)] if isinstance(tasks, int) else tasks
+        lines = (json.dumps({"input": task["id"], **shared, **task}) for task in tasks)
+        self.write(name, "\n".join(lines))
+        return name
+
+    def run(self, agent, graders=None, **options):
+        if not (self.folder / "suite.jsonl").exists():
+            self.suite()
+        return evalledger.run(options.pop("suite", "suite.jsonl"), agent, graders, **options)
+
+    def record(self, agent, graders=None, **options):
+        return self.run(agent, graders, tools="record", allow_live_writes=True, **options)
+
+    def trials(self, run="latest", task="t0"):
+        return evalledger.show(run, task).trials
+
+    def outputs(self, run="latest", task="t0"):
+        return [trial.output for trial in self.trials(run, task)]
+
+    def table(self, name, scores, **columns):
+        """Import {task: [score or status, ...]} as a run."""
+        rows = [
+            {"task_id": task, "trial": index}
+            | ({"status": value, "score": None} if isinstance(value, str) else {"score": value})
+            | {column: values[task] for column, values in columns.items()}
+            for task, trials in scores.items()
+            for index, value in enumerate(trials)
+        ]
+        self.write(f"{name}.jsonl", "\n".join(map(json.dumps, rows)))
+        return evalledger.import_run(f"{name}.jsonl", name)
+
+    def start(self, *args, **options):
+        command = [str(Path(sys.executable).with_name("evalledger")), *map(str, args)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, **pipes, **options)
+
+    def cli(self, *args, code=0, **options):
+        """Run the installed command. Returns its JSON with --json, and otherwise its text."""
+        process = self.start(*args, **options)
+        out, err = process.communicate(timeout=120)
+        assert process.returncode == code, out + err
+        if code in (2, 4):
+            assert not out and "Traceback" not in err
+            return err
+        return json.loads(out) if "--json" in args else out
+
+    def stored_bytes(self):
+        """The database's files, and every pack decompressed."""
+        import sqlite3
+        from contextlib import closing
+
+        import zstandard
+
+        with closing(sqlite3.connect(self.database)) as database:
+            packs = [zstandard.decompress(d) for (d,) in database.execute("select data from packs")]
+        return b"".join([*packs, *(path.read_bytes() for path in self.database.parent.iterdir())])
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.delenv("EVALLEDGER_URL", raising=False)
+    return Project(folder)

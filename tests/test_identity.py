@@ -1,0 +1,356 @@
+"""What changes a config hash, a grader version and a suite version, and what does not."""
+
+import importlib
+import shutil
+import sys
+
+import pytest
+
+import evalledger
+from evalledger import InputError
+
+GRADER = '''
+    import json
+    import re
+    from dataclasses import dataclass
+    from functools import lru_cache, partial
+    from pathlib import Path
+
+    import helpers
+    from evalledger import grader
+
+    HERE = Path(__file__).parent
+    LIMIT = 3
+    BANNED = {"a", "b", "c"}
+    PATTERN = re.compile("x+")
+    UNUSED = 1
+
+    @dataclass
+    class Policy:
+        strict: bool = True
+        def allows(self, n):
+            return n < 100
+
+    def at_least(n):
+        return lambda text: len(text) >= n
+
+    long_enough = at_least(1)
+    scaled = partial(helpers.scale, by=2)
+
+    @lru_cache
+    def words():
+        return (HERE / "words.txt").read_text().split()
+
+    @grader
+    def check(t, slack=0):
+        """Says whether it is fine."""
+        import late
+        label = f"{t.task.id!r:>{LIMIT}} is {json.dumps(sorted(BANNED))}" "!"
+        ok = long_enough(label) and not PATTERN.match(label) and Policy().allows(scaled(slack))
+        return ok and helpers.count(t) <= late.MOST and t.output not in words()
+'''
+HELPERS = """
+    def count(t):
+        return _size(t.tool_calls)
+
+    def _size(items):
+        return len(items)
+
+    def scale(n, by):
+        return n * by
+
+    def unrelated():
+        return 1
+"""
+
+
+@pytest.fixture
+def version(project):
+    project.write("rules.py", GRADER)
+    project.write("helpers.py", HELPERS)
+    project.write("late.py", "MOST = 9")
+    project.write("words.txt", "rude\n")
+    project.run(lambda t: "hello", name="r")
+    return lambda: evalledger.rescore("r", "rules.py:check").grader_version
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("helpers.py", "len(items)", "len(items) + 1"),
+        ("rules.py", "LIMIT = 3", "LIMIT = 4"),
+        ("rules.py", '"c"}', '"d"}'),
+        ("rules.py", "x+", "y+"),
+        ("rules.py", "n < 100", "n < 200"),
+        ("rules.py", "bool = True", "bool = False"),
+        ("rules.py", "at_least(1)", "at_least(2)"),
+        ("rules.py", "by=2", "by=3"),
+        ("rules.py", "slack=0", "slack=1"),
+        ("late.py", "9", "8"),
+        ("words.txt", "rude", "hello"),
+    ],
+)
+def test_an_edit_to_anything_that_a_grader_reaches_makes_a_new_version(project, version, edit):
+    before = version()
+
+    project.edit(*edit)
+    after = version()
+
+    assert after != before
+    project.edit(edit[0], edit[2], edit[1])
+    assert version() == before
+
+
+def test_comments_formatting_and_unreached_code_change_nothing(project, version):
+    before = version()
+
+    project.edit("rules.py", "LIMIT = 3", "# Why three?\n\nLIMIT = (3)")
+    project.edit("rules.py", "Says whether it is fine.", "Reworded.")
+    project.edit("rules.py", "UNUSED = 1", "UNUSED = 2")
+    project.edit("helpers.py", "return 1", "return 2")
+    project.edit("helpers.py", "len(items)", "len(\n        items,\n    )  # all of them")
+    for name in ("rules.py", "words.txt"):
+        path = project.folder / name
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+
+    assert version() == before
+
+
+def test_another_checkout_path_changes_nothing(project, version, monkeypatch):
+    before = version()
+    elsewhere = shutil.copytree(project.folder, project.folder.with_name("elsewhere"))
+    monkeypatch.chdir(elsewhere)
+
+    again = project.cli("rescore", "r", "--grader", "rules.py:check", "--json")
+
+    assert (again["grader_version"], again["graded"]) == (before, 0)
+
+
+def test_hashes_are_the_same_on_every_python(project, version):
+    """The suite runs on each supported Python against these same values."""
+    project.write(
+        "a.py",
+        '''
+        import enum
+        from typing import Literal, NamedTuple, Optional
+        from evalledger import agent, tool
+
+        class Mode(enum.Enum):
+            FAST = 1
+
+        class Pair(NamedTuple):
+            a: int = 1
+
+        @tool(effect="read")
+        def find(name: str, kind: Literal["a", "b"] = "a", n: Optional[int] = None) -> dict:
+            """Find it.
+
+            Quickly.
+            """
+            return {f"{name:{n or ''}}": Pair().a}
+
+        @agent(model="m", prompt="p", tools=[find], temperature=0.5)
+        async def support(trial):
+            match trial.input:
+                case {"a": [first, *_]}:
+                    return first
+            return [find(name) for name in ("\\u00e9", "b")], Mode.FAST
+        ''',
+    )
+    project.suite([{"id": "t0", "input": {"b": 1.0, "a": []}, "expected": "é", "tags": ["x"]}])
+
+    report = project.record("a.py:support")
+
+    assert project.trials()[0].failure is None
+    assert [version(), report.config_hash, report.suite_version] == [
+        "GOLD1",
+        "GOLD2",
+        "GOLD3",
+    ]
+
+
+def test_a_verdict_follows_the_word_list(project, version):
+    version()
+    project.write("words.txt", "hello\n")
+
+    result = evalledger.rescore("r", "rules.py:check")
+
+    assert (result.graded, result.runs[0].pass_rate) == (1, 0)
+
+
+def test_a_new_file_in_a_folder_that_a_grader_lists_makes_a_new_version(project):
+    project.write("banned/a.txt", "rude")
+    project.write(
+        "g.py",
+        """
+        from pathlib import Path
+        def polite(t):
+            return all(p.read_text() != t.output for p in Path("banned").glob("*.txt"))
+        """,
+    )
+    assert project.run(lambda t: "hello", "g.py:polite").pass_rate == 1
+
+    project.write("banned/b.txt", "hello")
+
+    assert evalledger.rescore("latest", "g.py:polite").runs[0].pass_rate == 0
+
+
+def test_graders_that_share_a_cached_file_both_follow_it(project):
+    project.write("words.txt", "rude")
+    project.write(
+        "g.py",
+        """
+        _words = None
+        def words():
+            global _words
+            if _words is None:
+                _words = open("words.txt").read().split()
+            return _words
+        def first(t):
+            return bool(words())
+        def second(t):
+            return t.output not in words()
+        """,
+    )
+    assert project.run(lambda t: "hello", ["g.py:first", "g.py:second"]).pass_rate == 1
+    assert evalledger.rescore("latest", "g.py:second").graded == 0
+
+    project.write("words.txt", "hello")
+
+    assert evalledger.rescore("latest", "g.py:second").runs[0].pass_rate == 0
+
+
+def test_a_graders_own_counter_is_no_edit_but_a_change_from_outside_is(project):
+    project.run(lambda t: "hello", name="r")
+    calls, banned = [], ["rude"]
+
+    def polite(t):
+        calls.append(1)
+        return t.output not in banned
+
+    assert [evalledger.rescore("r", polite).graded for _ in range(2)] == [1, 0]
+    banned.append("hello")
+    assert evalledger.rescore("r", polite).runs[0].pass_rate == 0
+
+
+def test_code_edited_after_its_import_is_not_filed_under_the_new_text(project, monkeypatch):
+    project.run(lambda t: "hello", name="r")
+    project.write("imported_rule.py", "def rule(t):\n    return True")
+    monkeypatch.syspath_prepend(project.folder)
+    old = importlib.import_module("imported_rule").rule
+    monkeypatch.delitem(sys.modules, "imported_rule")
+    project.edit("imported_rule.py", "True", "False")
+
+    assert evalledger.rescore("r", old).runs[0].pass_rate == 1
+    assert evalledger.rescore("r", "imported_rule.py:rule").runs[0].pass_rate == 0
+    sys.modules.pop("imported_rule")
+
+
+def test_the_version_of_an_imported_library_counts(project):
+    site = project.folder.with_name("site-packages")
+    project.write(site / "shiny.py", "def ok():\n    return True")
+    project.write(site / "shiny-1.dist-info/METADATA", "Name: shiny\nVersion: 1.0")
+    project.write(
+        "g.py",
+        f"import sys\nsys.path.append({str(site)!r})\nimport shiny\nrule = lambda t: shiny.ok()",
+    )
+    project.run(lambda t: "", name="r")
+    rescore = ["rescore", "r", "--grader", "g.py:rule", "--json"]
+    before = project.cli(*rescore)["grader_version"]
+
+    project.edit(site / "shiny-1.dist-info/METADATA", "1.0", "1.1")
+
+    assert project.cli(*rescore)["grader_version"] != before
+
+
+AGENT = '''
+    import logging, os, string
+    from pathlib import Path
+    import jsonschema
+    from evalledger import agent, tool
+
+    log = logging.getLogger(__name__)
+    checker = jsonschema.Draft7Validator({"maxLength": 80})
+    GREETING = string.Template("Hi $name")
+
+    @tool(effect="read")
+    def find(name: str):
+        """Find someone."""
+        return name
+
+    @agent(model="m-1", prompt="Be kind.", tools=[find], temperature=0.2)
+    def support(trial):
+        log.info("started")
+        with open("trace.log", "a") as trace:
+            trace.write("x")
+        text = (Path(__file__).parent / "prompts" / "main.txt").read_text()
+        checker.validate(text)
+        return [text, GREETING.substitute(name=find("a")), os.getenv("TONE"), open("trace.log").read()]
+'''
+
+
+@pytest.fixture
+def config_hash(project):
+    project.write("a.py", AGENT)
+    project.write("prompts/main.txt", "Answer briefly.")
+    return lambda: project.record("a.py:support").config_hash
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("a.py", "m-1", "m-2"),
+        ("a.py", "Be kind.", "Be curt."),
+        ("a.py", "0.2", "0.3"),
+        ("a.py", "Find someone.", "Find anyone."),
+        ("a.py", "name: str", "name: str | int"),
+        ("a.py", "Hi $name", "Yo $name"),
+        ("a.py", "80", "90"),
+        ("prompts/main.txt", "briefly", "at length"),
+    ],
+)
+def test_what_shapes_the_agent_changes_its_config_hash(project, config_hash, edit):
+    before = config_hash()
+    assert project.trials()[0].failure is None
+    assert config_hash() == before
+
+    project.edit(*edit)
+
+    assert config_hash() != before
+
+
+def test_a_setting_read_from_the_environment_counts(config_hash, monkeypatch):
+    before = config_hash()
+
+    monkeypatch.setenv("TONE", "curt")
+
+    assert config_hash() != before
+
+
+def test_a_file_edited_in_mid_run_is_refused(project):
+    template = project.write("prompt.txt", "old")
+
+    def editing(trial):
+        text = template.read_text()
+        evalledger.identity.reads.current_watcher.set(None)  # The edit is someone else's.
+        template.write_text("new")
+        return text
+
+    with pytest.raises(InputError, match="prompt.txt changed while the agent"):
+        project.run(editing)
+    assert not evalledger.report("latest").finished
+
+
+def test_the_suite_version_ignores_format_and_order_but_not_expectations(project):
+    def suite_version(name, text):
+        project.write(name, text)
+        return project.run(lambda t: "", suite=name).suite_version
+
+    as_json = '[{"id": 1, "input": {"a": 1, "b": 2}, "tags": ["x", "y"]}, {"id": 2, "input": "q"}]'
+    as_yaml = "- {id: '2', input: q}\n- {tags: [y, x], input: {b: 2, a: 1.0}, id: 1}"
+
+    first = suite_version("s.json", as_json)
+
+    assert suite_version("s.yaml", as_yaml) == first
+    for field in ('"expected": 1', '"critical": true', '"cluster": "c"', '"state": {"a": 1}'):
+        assert suite_version("s.json", as_json.replace('"q"', f'"q", {field}')) != first
