@@ -138,12 +138,6 @@ def decide(headline: Check, gated: Sequence[Check] = (), pair_by: PairBy = "cont
     """Ship only if every check does. Otherwise block if any does; anything else is inconclusive."""
     if not 0 <= headline.margin < 1:
         raise InputError(f"The margin is {headline.margin}. Give a fraction: 0.02 is 2 points.")
-    for side in headline[:2]:
-        if not side.finished:
-            raise InputError(
-                f"Run {side.name} is unfinished ({len(side.trials)} of {side.planned} trials), so "
-                "it cannot be gated. Finish it with `evalledger run ... --resume`."
-            )
     comparison, worst, findings = _weigh(headline, pair_by)
     findings += _hard_rules(headline.baseline, headline.candidate, comparison)
     for check in gated:

@@ -9,8 +9,9 @@ from evalledger.api.choosing import GraderChoice, shared_grader
 from evalledger.api.reporting import Flips, flips_of
 from evalledger.api.settings import Location, Project, or_default
 from evalledger.ledger import tables
+from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Decision, GateDecided
-from evalledger.ledger.runs import Run, find_run, select_runs
+from evalledger.ledger.runs import Run, find_run, select_runs, trials_of
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import definition_of, scores_of
@@ -24,6 +25,14 @@ class GateResult(Comparison, frozen=True, kw_only=True):
     attempts: list[str]  # The runs that count as the candidate.
     flips: Flips
     head: str = ""  # Of the ledger, once the decision is in it: for `verify --head`.
+
+
+def _require_finished(store: Ledger, run: Run) -> None:
+    if not run.finished:
+        raise InputError(
+            f"Run {run.name} is unfinished ({len(trials_of(store, run))} of {run.started.planned} "
+            "trials), so it cannot be gated. Finish it with `evalledger run ... --resume`."
+        )
 
 
 def _other_attempts(store: Ledger, baseline: Run, candidate: Run) -> list[Run]:
@@ -59,6 +68,8 @@ def gate(
     allowed: float = or_default(margin, project.settings.gate.margin)
     with project.open(ledger) as store:
         old, new = find_run(store, baseline), find_run(store, candidate)
+        _require_finished(store, old)
+        _require_finished(store, new)
         shared = shared_grader(store, grader, old, new)
         others = _other_attempts(store, old, new)
 

@@ -1,5 +1,6 @@
 """The commands. Each parses, calls its Python twin, and says how to print the result."""
 
+import gc
 import sys
 from io import TextIOWrapper
 from typing import Any
@@ -221,6 +222,8 @@ def rebuild(**options: Any) -> Output:
 
 
 def main() -> None:
+    # Trials make many short-lived containers and few cycles: collecting less often saves a tenth.
+    gc.set_threshold(20_000)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="evalledger")

@@ -161,8 +161,7 @@ class Scoring:
                 result = self._kept_back.get(trial.id)
                 if result is None:
                     trajectory = next(trajectories)
-                    with self._code.watcher.watching():
-                        result = self._grader.judge(trajectory)
+                    result = self._code.watcher.run(self._grader.judge, trajectory)
                     self._progress(1)
                 pending.append(Pending(trial.id, result, subjects[trial.id]))
                 counts.ungraded += result[0] == "ungraded"

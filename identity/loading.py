@@ -44,8 +44,7 @@ class FreshLoader(SourceFileLoader):
             if not by_project:  # What the project reads for itself ends up in its constants.
                 reads.append(path)
 
-        with Watcher(on_read).watching():
-            exec(code, vars(module))
+        Watcher(on_read).run(exec, code, vars(module))
 
 
 class _ProjectFinder(PathFinder):

@@ -2,15 +2,16 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from evalledger.identity.places import owner_of_file
+
+T = TypeVar("T")
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"})
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
@@ -27,11 +28,10 @@ class Watcher:
         self._seen: set[str] = set()
         _install()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def run(self, function: Callable[..., T], *args: Any) -> T:
         token = current_watcher.set(self)
         try:
-            yield
+            return function(*args)
         finally:
             current_watcher.reset(token)
 

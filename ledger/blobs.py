@@ -15,7 +15,7 @@ PACK_BYTES = 2**18  # Large enough to compress well, small enough to open for on
 CACHE_BYTES = 2**25
 
 _LOCATE = sa.select(tables.blobs).where(tables.blobs.c.hash.in_(sa.bindparam("names")))
-_FETCH = sa.select(tables.packs.c.data).where(tables.packs.c.id == sa.bindparam("pack"))
+_FETCH = sa.select(tables.raw(tables.packs.c.data)).where(tables.packs.c.id == sa.bindparam("pack"))
 
 
 class DamagedBlob(StoreError):
@@ -51,7 +51,7 @@ def locate(connection: sa.Connection, names: Iterable[str]) -> dict[str, tuple[s
 def store(connection: sa.Connection, blobs: dict[str, bytes]) -> None:
     """Add the blobs that the ledger does not have yet."""
     known = locate(connection, blobs)
-    compress = zstandard.ZstdCompressor(level=3).compress
+    compress = zstandard.ZstdCompressor(level=1).compress
     pack_rows, index_rows = [], []
     for pack in _in_packs({name: data for name, data in blobs.items() if name not in known}):
         compressed = compress(b"".join(pack.values()))
@@ -102,6 +102,6 @@ class BlobReader:
             compressed = connection.scalar(_FETCH, {"pack": pack})
         if compressed is None:
             raise DamagedBlob(wanted, f"is missing, with all of pack {pack}")
-        if not isinstance(compressed, bytes) or digest(compressed) != pack:
+        if digest(compressed) != pack:
             raise DamagedBlob(wanted, f"is in pack {pack}, which was altered")
         return zstandard.decompress(compressed)

@@ -38,13 +38,15 @@ class _Verifier:
 
     def chained(self, head: str | None) -> Iterator[tuple[int, str, Envelope]]:
         """Each event, once it is known to be in its place."""
-        rows = self.connection.execute(sa.select(tables.events).order_by(tables.events.c.position))
+        c = tables.events.c
+        query = sa.select(c.position, c.id, c.type, c.run, tables.raw(c.body), tables.raw(c.chain))
+        rows = self.connection.execute(query.order_by(c.position))
         head_seen = head is None or GENESIS.hex().startswith(head)
         for position, event_id, kind, run, body, chain in rows.yield_per(500):
             place = self.position + 1
             if position != place:
                 raise _Fault(place, f"The event at position {place} is missing.")
-            if not isinstance(body, bytes) or digest(body) != event_id:
+            if digest(body) != event_id:
                 raise _Fault(place, f"The event at position {place} was altered.")
             if link(self.chain, event_id) != chain:
                 raise _Fault(

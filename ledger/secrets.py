@@ -103,6 +103,8 @@ def _find(data: Any, found: Found, within: str = "") -> None:
             elif not _WORD.fullmatch(secret):  # "bearer certificates" is prose.
                 secrets.append(secret.rstrip("."))
     elif isinstance(data, list):
+        if len(data) == 2 and isinstance(data[0], str) and isinstance(data[1], str):
+            _find({data[0]: data[1]}, found, within)  # Headers are often pairs.
         for item in data:
             _find(item, found, within)
     elif isinstance(data, dict):
@@ -115,7 +117,7 @@ def _find(data: Any, found: Found, within: str = "") -> None:
                 ):
                     secrets.append(secret)
             _find(key, found)
-            _find(item, found, key)
+            _find(item, found, within if key == "value" else key)
     for secret in secrets:
         if not STAND_IN.fullmatch(secret):
             found.setdefault(secret, _stand_in(secret))

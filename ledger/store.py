@@ -62,7 +62,7 @@ def project(connection: sa.Connection, stored: Iterable[tuple[int, str, Envelope
 
 
 def checked(position: int, event_id: str, body: bytes) -> Envelope:
-    if not isinstance(body, bytes) or digest(body) != event_id:
+    if digest(body) != event_id:
         raise StoreError(
             f"The event at position {position} was altered. Run `evalledger verify`, and restore "
             "a backup."
@@ -116,7 +116,7 @@ class Ledger:
     def events(self, *where: sa.ColumnElement[bool]) -> Iterator[tuple[int, str, Envelope]]:
         """Stream (position, id, envelope) in order of arrival."""
         c = tables.events.c
-        query = sa.select(c.position, c.id, c.body).where(*where).order_by(c.position)
+        query = sa.select(c.position, c.id, tables.raw(c.body)).where(*where).order_by(c.position)
         with self.database.reading() as connection:
             for position, event_id, body in connection.execute(query).yield_per(500):
                 yield position, event_id, checked(position, event_id, body)

@@ -52,6 +52,11 @@ blobs = sa.Table(
 )
 
 
+def raw(column: sa.ColumnElement[bytes]) -> sa.ColumnElement[bytes]:
+    """Bytes, even where someone has written text into SQLite, so that the hash can tell."""
+    return sa.cast(column, sa.LargeBinary)
+
+
 class Projection:
     """A table with one row for each event of one type, made from that event alone.
 

@@ -36,7 +36,7 @@ _ATOMS = frozenset({str, int, bool, type(None), msgspec.Raw})
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -246,7 +246,7 @@ def _normal(data: Any) -> Any:
         case "tuple":
             return normal["value"]
         case "dict":
-            normal["value"].sort(key=_encode_sorted)
+            normal["value"].sort(key=encode_sorted)
         case "object":  # A module's name depends on how its file was loaded.
             normal["class"] = data["class"].partition(":")[2]
     return normal
@@ -254,7 +254,7 @@ def _normal(data: Any) -> Any:
 
 def canonical(packed: Any) -> bytes:
     """One spelling for equal values: key order, 5 or 5.0, and list or tuple make no difference."""
-    return _encode_sorted(_normal(packed))
+    return encode_sorted(_normal(packed))
 
 
 def value_hash(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import ToolCall, Transcript
-from evalledger.ledger.values import canonical, encode
+from evalledger.ledger.values import encode, encode_sorted
 from evalledger.replay.keys import CallKey, call_key, credentials, split_ignored
 from evalledger.replay.toolbox import Rules
 
@@ -38,6 +38,8 @@ class Entry:
 def _brought_credential(calls: list[ToolCall], given: set[str]) -> tuple[str | None, set[str]]:
     """(The credential that the agent itself supplied, if there is just one; all the others.)"""
     known, brought = set(given), set()
+    if b"REDACTED" not in encode(calls):
+        return None, known
     for call in calls:
         brought.update(set(credentials(encode(call.arguments).decode())) - known)
         known.update(set(credentials(encode([call.result, call.error]).decode())) - brought)
@@ -78,7 +80,7 @@ class Recordings:
                 continue
             matched, ignored = split_ignored(call.arguments, rules.ignore if rules else call.ignore)
             key = call_key(call.name, call.version, matched, rotating)
-            answer = digest(canonical([call.result, pack_error(call), call.changes]))
+            answer = digest(encode_sorted([call.result, pack_error(call), call.changes]))
             after = (
                 digest(encode([history, call.state, key, answer])) if effect == "write" else None
             )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from evalledger.ledger.secrets import Scrubber
 from evalledger.ledger.steps import ToolCall
-from evalledger.ledger.values import decode, dumps, encode
+from evalledger.ledger.values import decode, dumps, encode, is_packed
 from evalledger.replay.context import Strand
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.foreign import (
@@ -65,7 +65,8 @@ class ReplaySession(Session):
             entry, result = self._answer(
                 step, decode(self._scrubber.scrub(asked, self._found)), arguments
             )
-            value = revive(result)
+            answer = encode(result)
+            value = revive(result) if is_packed(answer) else decode(answer)
             error = revive_error(entry.call.error) if entry.call.error else None
         except (Miss, Leaked, CannotRevive) as reason:
             self.steps.append(step)
@@ -73,7 +74,7 @@ class ReplaySession(Session):
         self.steps.append(
             replace(
                 step,
-                result=Raw(encode(result)),
+                result=Raw(answer),
                 error=entry.call.error and repacked(entry.call.error),
                 source="replayed",
             )

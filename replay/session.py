@@ -114,12 +114,13 @@ class Session:
         raise error
 
     def state_now(self) -> bytes:
-        while True:
+        while self.state:
             try:
                 return dumps(self.state)
             except RuntimeError as error:  # A parallel tool changed it while it was being read.
                 if "changed size" not in str(error) and "keys changed" not in str(error):
                     raise
+        return b"{}"
 
     def _hash(self, state: bytes) -> str | None:
         if state != self._hashed[0]:
@@ -136,11 +137,16 @@ class Session:
         except TypeError as error:
             given = {**{str(place): value for place, value in enumerate(args)}, **kwargs}
             self.reject(tool.name, given, TypeError(f"{tool.name}() {error}"))
-        # The trial and its state are context: the key covers them already.
-        arguments = {k: v for k, v in bound.items() if v is not self.trial or v is None}
-        if any(value is self.state for value in arguments.values()):
-            arguments = {k: "<trial.state>" if v is self.state else v for k, v in arguments.items()}
-        strand.waited()
+        arguments = bound
+        if not _IMMUTABLE.issuperset(map(type, bound.values())):
+            # The trial and its state are context: the key covers them already.
+            arguments = {
+                name: "<trial.state>" if value is self.state else value
+                for name, value in bound.items()
+                if value is not self.trial
+            }
+        if strand.children:
+            strand.waited()
         with self.lock:
             self._admit()
             try:

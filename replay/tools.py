@@ -42,6 +42,7 @@ class Tool:
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self._names = [p.name for p in parameters]
+        self._name_set = set(self._names)
         self._is_simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self.effect, self.ignore = effect, names(ignore)
@@ -60,9 +61,11 @@ class Tool:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Arguments by name, defaults included. Raises TypeError as the call itself would."""
+        if self._is_simple and not args and kwargs.keys() == self._name_set:
+            return kwargs
         if self._is_simple and len(args) + len(kwargs) == len(self._names):
             arguments = dict(zip(self._names, args, strict=False), **kwargs)
-            if arguments.keys() == self.signature.parameters.keys():
+            if arguments.keys() == self._name_set:
                 return arguments
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()

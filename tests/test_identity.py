@@ -163,9 +163,9 @@ def test_hashes_are_the_same_on_every_python(project, version):
 
     assert project.trials()[0].failure is None
     assert [version(), report.config_hash, report.suite_version] == [
-        "GOLD1",
-        "GOLD2",
-        "GOLD3",
+        "ab03bba74fc8cefe86131d69cd98b6c5",
+        "5bbb411bd87036c4a28d31c1bb1a9b0e",
+        "8c499f0b4f4b19b04109d62b5b186a92",
     ]
 
 
@@ -285,7 +285,8 @@ AGENT = '''
             trace.write("x")
         text = (Path(__file__).parent / "prompts" / "main.txt").read_text()
         checker.validate(text)
-        return [text, GREETING.substitute(name=find("a")), os.getenv("TONE"), open("trace.log").read()]
+        traced = open("trace.log").read()
+        return [text, GREETING.substitute(name=find("a")), os.getenv("TONE"), traced]
 '''
 
 
@@ -336,7 +337,7 @@ def test_a_file_edited_in_mid_run_is_refused(project):
         template.write_text("new")
         return text
 
-    with pytest.raises(InputError, match="prompt.txt changed while the agent"):
+    with pytest.raises(InputError, match=r"prompt\.txt changed while the agent"):
         project.run(editing)
     assert not evalledger.report("latest").finished
 
