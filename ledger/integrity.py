@@ -64,7 +64,7 @@ class _Verifier:
                     place, f"The type or run of the event at position {place} was altered."
                 )
             self.position, self.chain = position, chain
-            head_seen = head_seen or chain.hex().startswith(head)
+            head_seen = head_seen or chain.hex().startswith(head or "")
             yield position, event_id, envelope
         if self.connection.execute(sa.select(tables.head)).all() != [(self.position, self.chain)]:
             place = self.position + 1

@@ -1,0 +1,43 @@
+"""The page docs/commands.md, written from the commands themselves."""
+
+import inspect
+from collections.abc import Iterator
+
+import click
+
+import evalledger
+from evalledger.cli.main import cli
+
+_INTRODUCTION = """# Commands
+
+{about}
+
+Every command takes `--json`, which prints its result as JSON with rates as fractions, and
+`--ledger PATH_OR_URL`. Its Python twin returns the same result as an object with the same fields,
+and raises `InputError` or `StoreError` where the command exits 2 or 4. A twin takes an agent or a
+grader as the object itself, or by name."""
+
+
+def _signature(name: str) -> str:
+    signature = inspect.signature(getattr(evalledger, name))
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return f"evalledger.{name}{inspect.Signature(bare)}"
+
+
+def page() -> Iterator[str]:
+    yield _INTRODUCTION.format(about=inspect.cleandoc(cli.help or "").partition("\n\n")[2])
+    for name, command in cli.commands.items():
+        context = click.Context(command)
+        usage = " ".join(command.collect_usage_pieces(context))
+        twin = _signature("import_run" if name == "import" else name)
+        yield f"\n## {name}\n\n{inspect.cleandoc(command.help or '')}\n"
+        yield f"```\nevalledger {name} {usage}\n{twin}\n```"
+        own = [p for p in command.params if p.name not in ("ledger", "as_json")]
+        if options := list(filter(None, (p.get_help_record(context) for p in own))):
+            yield "\n| Option | Meaning |\n|---|---|"
+            for flag, meaning in options:
+                yield "| `{}` | {} |".format(flag.replace("|", "\\|"), meaning)
+
+
+if __name__ == "__main__":
+    print("\n".join(page()))
