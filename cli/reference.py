@@ -32,7 +32,8 @@ def page() -> Iterator[str]:
         twin = _signature("import_run" if name == "import" else name)
         yield f"\n## {name}\n\n{inspect.cleandoc(command.help or '')}\n"
         yield f"```\nevalledger {name} {usage}\n{twin}\n```"
-        own = [p for p in command.params if p.name not in ("ledger", "as_json")]
+        flags = [p for p in command.params if isinstance(p, click.Option)]
+        own = [p for p in flags if p.name not in ("ledger", "as_json")]
         if options := list(filter(None, (p.get_help_record(context) for p in own))):
             yield "\n| Option | Meaning |\n|---|---|"
             for flag, meaning in options:
