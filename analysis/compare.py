@@ -37,6 +37,7 @@ def pair(a: Scores, b: Scores, pair_by: PairBy = "content") -> Pairing:
     for name in sorted(a.tasks.keys() & b.tasks.keys(), key=natural):
         old, new = a.tasks[name], b.tasks[name]
         same = (old.task_hash, old.expected_hash) == (new.task_hash, new.expected_hash)
+        same = same and (old.tags == new.tags or not (a.reads_tags or b.reads_tags))
         known = old.task_hash is not None and new.task_hash is not None
         unchecked += not known or (pair_by == "id" and not same)
         (shared if same or not known or pair_by == "id" else changed).append(name)

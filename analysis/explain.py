@@ -13,11 +13,12 @@ from difflib import unified_diff
 import msgspec
 
 from evalledger.analysis.compare import PairBy, difference, notes_on, pair
+from evalledger.analysis.intervals import Paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
 from evalledger.analysis.wording import percent, points, span
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.scores import Scores, by_task
+from evalledger.ledger.scores import Scores, by_task, filled
 
 _NIL = 1e-12
 _CAUSES = {
@@ -100,6 +101,17 @@ def _grader_effect(before: Scores, after: Scores, tasks: set[str]) -> float:
     return mean(shifts) if shifts else 0.0
 
 
+def _agent_effect(a: Scores, b: Scores, tasks: list[str]) -> Paired | None:
+    """Two runs under one grader. Of each task's change, only what holds however its missing trials
+    would have ended: were the failures the ones to go missing, the rest would be no gain."""
+    if a.run_id == b.run_id:
+        return None
+    old_low, old_high, new_low, new_high = (filled(s, fill) for s in (a, b) for fill in (0.0, 1.0))
+    gain = {task: max(new_low[task] - old_high[task], 0.0) for task in tasks}
+    loss = {task: max(old_low[task] - new_high[task], 0.0) for task in tasks}
+    return difference(a, b, loss, gain, tasks)
+
+
 def _summary(a: View, b: View, parts: dict[str, float], noise: str) -> str:
     total = b.pass_rate - a.pass_rate
     moved = f"went from {percent(a.pass_rate)} to {percent(b.pass_rate)} ({points(total)} points)"
@@ -133,11 +145,9 @@ def explain(
     core = {task for task in pairing.shared if task in old and task in new and task in middle}
     tasks = [task for task in pairing.shared if task in core]
     if bridge.run_id == a.run_id:
-        grader, agent = _grader_effect(a, bridge, core), difference(a, b, middle, new, tasks)
+        grader, agent = _grader_effect(a, bridge, core), _agent_effect(bridge, b, tasks)
     else:
-        grader, agent = _grader_effect(bridge, b, core), difference(a, b, old, middle, tasks)
-    if a.run_id == b.run_id:
-        agent = None
+        grader, agent = _grader_effect(bridge, b, core), _agent_effect(a, bridge, tasks)
     parts = {"suite": suite, "grader": grader, "agent": agent.delta if agent else 0.0}
     parts |= {"missing": total - sum(parts.values()), "corrections": 0.0}
     parts = {name: part if abs(part) > _NIL else 0.0 for name, part in parts.items()}

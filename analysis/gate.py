@@ -8,11 +8,10 @@ import msgspec
 
 from evalledger.analysis.compare import Comparison, PairBy, compare, difference, pair
 from evalledger.analysis.intervals import Paired
-from evalledger.analysis.report import mean
 from evalledger.analysis.wording import count, points, some, span
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Decision
-from evalledger.ledger.scores import Scores, by_task
+from evalledger.ledger.scores import MISSING, Scores, by_task, filled
 
 _SEVERITY: list[Decision] = ["ship", "inconclusive", "block"]
 _REMEDIES = {
@@ -42,26 +41,21 @@ class Ruling(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def pooled(first: Scores, others: Sequence[Scores]) -> Scores:
-    """Every attempt counts, so that running again until the gate opens gains nothing."""
+    """Every attempt counts, so that running again until the gate opens gains nothing. Only an
+    errored trial, which says nothing of the agent, gives way to another attempt's."""
+    trials = [trial for scores in (first, *others) for trial in scores.trials]
+    played = {(trial.task_id, trial.index) for trial in trials if trial.outcome != "errored"}
     return msgspec.structs.replace(
         first,
-        trials=[trial for scores in (first, *others) for trial in scores.trials],
+        trials=[t for t in trials if t.outcome != "errored" or (t.task_id, t.index) not in played],
         verdicts={k: v for scores in (first, *others) for k, v in scores.verdicts.items()},
     )
-
-
-def _filled(scores: Scores, fill: float) -> dict[str, float]:
-    values = by_task(scores.graded())
-    for trial in scores.trials:
-        if scores.standing(trial) in _REMEDIES:
-            values.setdefault(trial.task_id, []).append(fill)
-    return {task: mean(task_values) for task, task_values in values.items()}
 
 
 def worst_case(a: Scores, b: Scores, tasks: list[str]) -> Paired | None:
     """Missing trials are not missing at random: each passes for A and fails for B. So does a task
     to which the grader applies on one side only."""
-    old, new = _filled(a, 1.0), _filled(b, 0.0)
+    old, new = filled(a, 1.0), filled(b, 0.0)
     return difference(a, b, dict.fromkeys(new, 1.0) | old, dict.fromkeys(old, 0.0) | new, tasks)
 
 
@@ -93,7 +87,8 @@ def _statistical(comparison: Comparison, worst: Paired | None, margin: float) ->
         reason = f"{measured}: a loss beyond the {allowed} cannot be ruled out. {way_on}"
         findings.append(Finding("inconclusive", reason))
     holds = worst is not None and worst.ci is not None and worst.ci[0] > -margin
-    if not holds and any(side.graded < side.trials for side in (comparison.a, comparison.b)):
+    gaps = any(getattr(side, kind) for side in (comparison.a, comparison.b) for kind in MISSING)
+    if not holds and (gaps or (worst is not None and worst.tasks > comparison.tasks)):
         lowest = f"a change of {points(worst.ci[0])} points" if worst and worst.ci else "any loss"
         reason = f"With missing trials counted against the candidate, {lowest} cannot be ruled out"
         findings.append(Finding("inconclusive", f"{reason} {_missing(comparison)}"))
@@ -109,12 +104,11 @@ def _hard_rules(a: Scores, b: Scores, comparison: Comparison) -> list[Finding]:
                 f"({some(tasks)}), which could hide a regression. Run both on one suite."
             )
             findings.append(Finding("inconclusive", reason))
-    old, new, new_at_worst = by_task(a.graded()), by_task(b.graded()), _filled(b, 0.0)
+    old, new, new_at_worst = by_task(a.graded()), by_task(b.graded()), filled(b, 0.0)
     critical = [
         task
-        for task in a.tasks
-        if task in b.tasks
-        and (a.tasks[task].critical or b.tasks[task].critical)
+        for task, pinned in b.tasks.items()
+        if (pinned.critical or a.tasks.get(task, pinned).critical)
         and min(old.get(task, [1.0])) == 1
     ]
     failed = [task for task in critical if task in old and min(new.get(task, [1.0])) < 1]
@@ -122,7 +116,9 @@ def _hard_rules(a: Scores, b: Scores, comparison: Comparison) -> list[Finding]:
         reason = f"Critical tasks that always passed now fail: {some(failed)}."
         findings.append(Finding("block", reason))
     elif unsure := [task for task in critical if new_at_worst.get(task, 1.0) < 1]:
-        reason = f"Critical tasks have trials that are missing on one side: {some(unsure)}."
+        reason = (
+            f"Critical tasks have missing trials, or fail and have no baseline: {some(unsure)}."
+        )
         findings.append(Finding("inconclusive", reason))
     return findings
 

@@ -7,16 +7,29 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import find_grader, graders_of, has_scored, own_grader
+from evalledger.ledger.verdicts import (
+    definition_of,
+    find_grader,
+    graders_of,
+    has_scored,
+    own_grader,
+)
 
 GraderChoice = str | Callable[..., Any] | None
 
 
-def not_scored(grader: GraderRef | None, run: Run) -> InputError:
-    what = f"Grader {grader}" if grader else "No grader"
+def _member_names(store: Ledger, grader: GraderRef) -> list[str]:
+    return [member.name for member in definition_of(store, grader.version).members] or [grader.name]
+
+
+def not_scored(store: Ledger, grader: GraderRef | None, run: Run) -> InputError:
+    command = f"`evalledger rescore {run.name}`"
+    if grader is None:
+        return InputError(f"No grader has scored run {run.name}. Score it with {command}.")
     return InputError(
-        f"{what} has {'not ' * bool(grader)}scored run {run.name}, and no figure mixes grader "
-        f"versions. Bring it up to date with `evalledger rescore {run.name} --grader FILE.py:NAME`."
+        f"Grader {grader} has not scored run {run.name}, and no figure mixes grader versions. Run "
+        f"{command}, with a --grader for each of {', '.join(_member_names(store, grader))} unless "
+        "evalledger.toml lists them."
     )
 
 
@@ -29,7 +42,7 @@ def named_grader(store: Ledger, choice: str | Callable[..., Any], *runs: Run) ->
         grader = current_version(store, choice)
     for run in runs:
         if not has_scored(store, grader, run):
-            raise not_scored(grader, run)
+            raise not_scored(store, grader, run)
     return grader
 
 
@@ -38,12 +51,16 @@ def grader_for(store: Ledger, choice: GraderChoice, run: Run) -> GraderRef | Non
 
 
 def shared_grader(store: Ledger, choice: GraderChoice, a: Run, b: Run) -> GraderRef:
-    """Without a choice: B's own grader if it has scored A too, or else the headline grader most
-    recently used that has scored both."""
+    """Without a choice: B's most recent headline grader that has all the members of its first.
+    A rescore with edited or added graders takes over; one with a rule on the side does not."""
     if choice is not None:
         return named_grader(store, choice, a, b)
-    own = own_grader(store, b)
-    for grader in filter(None, (own, *reversed(graders_of(store, a, b, headline=True)))):
-        if has_scored(store, grader, a) and has_scored(store, grader, b):
-            return grader
-    raise not_scored(own, a if own else b)
+    headlines = graders_of(store, b, headline=True)
+    if not headlines:
+        raise not_scored(store, None, b)
+    needed = set(_member_names(store, headlines[0]))
+    grader = next(g for g in reversed(headlines) if needed <= set(_member_names(store, g)))
+    # As a headline: having scored A as one member of a combination says nothing of the others.
+    if all(grader.version != g.version for g in graders_of(store, a, headline=True)):
+        raise not_scored(store, grader, a)
+    return grader

@@ -27,7 +27,7 @@ def is_code(reference: GraderLike) -> bool:
 def check_takes_one(function: Any, reference: Any, what: str) -> None:
     try:
         inspect.signature(function).bind(None)
-    except TypeError:
+    except (TypeError, ValueError):
         raise InputError(f"{reference} is not {what}. Name a function of one argument.") from None
 
 

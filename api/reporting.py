@@ -158,7 +158,7 @@ def explain(
         first, second = find_run(store, a), find_run(store, b)
         old, new = grader_for(store, grader_a, first), grader_for(store, grader_b, second)
         if old is None or new is None:
-            raise not_scored(None, first if old is None else second)
+            raise not_scored(store, None, first if old is None else second)
         if first.id == second.id and grader_b is None:
             new = graders_of(store, second, headline=True)[-1]
         before, after = scores_of(store, first, old), scores_of(store, second, new)
@@ -167,7 +167,7 @@ def explain(
         elif has_scored(store, old, second):
             bridge = under(store, after, old)
         else:
-            raise not_scored(new, first)
+            raise not_scored(store, new, first)
         changes = _grader_changes(store, old, new)
         if first.config and second.config:
             configs = store.load(first.config, Definition), store.load(second.config, Definition)

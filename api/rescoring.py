@@ -11,6 +11,7 @@ from evalledger.api.settings import Location, Project
 from evalledger.graders import rescoring
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts
+from evalledger.identity.reads import noticing_existence
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import Run, find_run, select_runs
 from evalledger.ledger.scores import GraderRef
@@ -41,7 +42,7 @@ def score_runs(
     store: Ledger, runs: Sequence[Run], graders: Sequence[Grader | GraderRef], progress: bool
 ) -> tuple[GraderRef, Counts]:
     total = sum(run.started.planned for run in runs) * sum(isinstance(g, Grader) for g in graders)
-    with guarded(), progress_bar(progress, "grading", total) as advance:
+    with guarded(), noticing_existence(), progress_bar(progress, "grading", total) as advance:
         return rescoring.rescore(store, runs, graders, advance)
 
 

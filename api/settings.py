@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -25,15 +25,15 @@ class RunDefaults(_Table, frozen=True):
     suite: str | None = None
     agent: str | None = None
     graders: list[str] = []
-    k: int = 1
+    k: Annotated[int, msgspec.Meta(ge=1)] = 1
     seed: int = 0
     tools: ToolMode = "replay"
-    concurrency: int = 8
+    concurrency: Annotated[int, msgspec.Meta(ge=1)] = 8
     retries: int = 2
 
 
 class GatePolicy(_Table, frozen=True):
-    margin: float = 0.02
+    margin: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.02
 
 
 class Settings(_Table, frozen=True):
@@ -71,7 +71,7 @@ class Project:
         self.settings = _read(self.root / FILE_NAME) if self.root else Settings()
 
     def path(self, name: str) -> str:
-        return os.path.relpath((self.root or Path.cwd()) / Path(name).expanduser())
+        return os.path.relpath((self.root or Path.cwd()) / os.path.expanduser(name))
 
     def code(self, reference: str) -> str:
         return self.path(reference) if ".py:" in reference else reference

@@ -12,7 +12,7 @@ from evalledger.ledger.runs import Run, trials_of
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
-from evalledger.ledger.verdicts import begin_scoring, define, verdicts_of
+from evalledger.ledger.verdicts import begin_scoring, define, definition_of, verdicts_of
 
 
 def name_of(grader: Grader | GraderRef) -> str:
@@ -66,17 +66,18 @@ def rescore(
     """Give every completed trial a verdict under today's version of each grader. A stored grader
     is never run: its verdicts only take part in the combination."""
     check_graders(graders)
-    members = []
-    for grader in graders:
-        if isinstance(grader, GraderRef):
-            members.append(Member(grader.name, grader.version))
+    members: dict[str, Member] = {}
+    for grader in sorted(graders, key=lambda item: isinstance(item, Grader)):
+        if isinstance(grader, GraderRef):  # A combination gives its members, with their roles.
+            stored = definition_of(ledger, grader.version).members
+            members |= {m.name: m for m in stored or [Member(grader.name, grader.version)]}
             continue
         # Each is hashed just before it runs, so it sees what the one before has cached.
         scoring = Scoring(ledger, grader, name_of(grader), len(graders) == 1, progress)
         ref, counts = scoring.score(runs)
         if len(graders) == 1:
             return ref, counts
-        members.append(Member(ref.name, ref.version, grader.role, grader.margin))
+        members[ref.name] = Member(ref.name, ref.version, grader.role, grader.margin)
     counts = Counts()
-    refs = [_combine_run(ledger, run, members, counts) for run in runs]
+    refs = [_combine_run(ledger, run, list(members.values()), counts) for run in runs]
     return refs[0], counts

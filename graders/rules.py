@@ -1,47 +1,75 @@
 """Built-in rules on how a trial got there: what must never happen, and budgets."""
 
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
 from evalledger.graders.grader import Grader, Verdict
 from evalledger.graders.trajectory import CannotGrade, Trajectory
 from evalledger.ledger.diffs import spell
 from evalledger.ledger.secrets import secrets_in
-from evalledger.ledger.steps import Branch, are_parallel
+from evalledger.ledger.steps import Branch, ToolCall, are_parallel
+
+ToolName = str | Callable[..., Any]
 
 
-def at_most(tool: str, times: int) -> Grader:
+def _names(rule: str, tools: Iterable[Any]) -> list[str]:
+    """A rule that names no real tool would pass every trial, so nothing else is taken."""
+    flat = [item for tool in tools for item in (tool if isinstance(tool, list | tuple) else [tool])]
+    names = [getattr(tool, "__name__", tool) for tool in flat]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise TypeError(f"{rule}() needs tools, or their names")
+    return names
+
+
+@lru_cache(maxsize=64)
+def _misspelt(name: str, known: tuple[str, ...]) -> list[str]:
+    return [] if name in known else get_close_matches(name, known, 1, 0.85)
+
+
+def _calls(t: Trajectory, names: list[str]) -> list[ToolCall]:
+    calls = [call for call in t.tool_calls if call.name in names]
+    for name in set(names) - {call.name for call in calls}:
+        for close in _misspelt(name, tuple(t.tools)):
+            raise CannotGrade(f"The agent has no tool {name!r}. Did you mean {close!r}?")
+    return calls
+
+
+def at_most(tool: ToolName, times: int) -> Grader:
     """`tool` is called at most this often. A call that raised counts."""
+    names = _names("at_most", [tool])
 
     def at_most(t: Trajectory) -> Verdict:
-        count = sum(call.name == tool for call in t.tool_calls)
+        count = len(_calls(t, names))
         if count <= times:
             return Verdict(passed=True)
-        return Verdict(passed=False, reason=f"{tool} was called {count} times; {times} allowed")
+        return Verdict(False, f"{' or '.join(names)} was called {count} times; {times} allowed")
 
     return Grader(at_most)
 
 
-def never_calls(*tools: str) -> Grader:
+def never_calls(*tools: ToolName) -> Grader:
+    names = _names("never_calls", tools)
+
     def never_calls(t: Trajectory) -> Verdict:
-        for call in t.tool_calls:
-            if call.name in tools:
-                return Verdict(
-                    passed=False, reason=f"{call.name} was called with {spell(call.arguments)}"
-                )
+        for call in _calls(t, names):
+            return Verdict(False, f"{call.name} was called with {spell(call.arguments)}")
         return Verdict(passed=True)
 
     return Grader(never_calls)
 
 
-def only_after(tool: str, *earlier: str) -> Grader:
+def only_after(tool: ToolName, *earlier: ToolName) -> Grader:
     """`tool` is called only once one of `earlier` has answered without an error."""
+    guarded, needed = _names("only_after", [tool]), _names("only_after", earlier)
 
     def only_after(t: Trajectory) -> Verdict:
         answered: list[Branch] = []
-        for call in t.tool_calls:
-            if call.name == tool and all(are_parallel(call.branch, branch) for branch in answered):
-                return Verdict(
-                    passed=False, reason=f"{tool} was called before {' or '.join(earlier)}"
-                )
-            if call.name in earlier and call.error is None and call.source != "unanswered":
+        for call in _calls(t, guarded + needed):
+            if call.name in guarded and all(are_parallel(call.branch, b) for b in answered):
+                return Verdict(False, f"{call.name} was called before {' or '.join(needed)}")
+            if call.name in needed and call.error is None and call.source != "unanswered":
                 answered.append(call.branch)
         return Verdict(passed=True)
 

@@ -1,11 +1,13 @@
 """An agent's config hash, and the tools that it reaches."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 
 from evalledger.harness.agents import Agent
 from evalledger.identity.fingerprint import Fingerprint
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
+from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import select_runs
 from evalledger.ledger.steps import Declaration
 from evalledger.ledger.store import Ledger
@@ -32,6 +34,11 @@ class Config:
         )
         for tool in filter(None, map(tool_of, self.code.wrappers)):
             self.toolbox.add(tool)
+        for name in declared.keys() - self.toolbox.tools.keys():
+            for close in get_close_matches(
+                name, self.toolbox.tools.keys() - declared.keys(), 1, 0.85
+            ):
+                raise InputError(f"evalledger.toml declares [tools.{name}]. Did you mean {close}?")
         self.code.parts.update(self.toolbox.parts)
         self.code_hash = self.code.code_hash
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from evalledger.harness.config import Config
 from evalledger.harness.world import refuse_live_write
 from evalledger.ledger import tables
-from evalledger.ledger.definitions import Definition
+from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import RunStarted, ToolMode
 from evalledger.ledger.runs import Run, check_name, load_run, pin_suite, run_named, select_runs
@@ -95,14 +95,19 @@ def _changes(ledger: Ledger, run: Run, plan: Plan) -> list[str]:
     started = run.started
     if run.config:
         plan.config.code.recall([ledger.load(run.config, Definition)])
+    now = plan.config.code.definition()
+    then = ledger.load(run.config, Definition).parts if run.config else {}
+    edited = [
+        name for name, part in now.parts.items() if then.get(name, Part("")).hash != part.hash
+    ]
     settings: dict[str, tuple[Any, Any]] = {
         "suite": (started.suite_version, suite_version([pin(task, "") for task in plan.tasks])),
-        "agent": (run.config_hash, plan.config.code.definition().hash),
+        f"agent ({', '.join(edited[:3]) or 'a file'})": (run.config_hash, now.hash),
         "k": (started.k, plan.k),
         "seed": (started.seed, plan.seed),
         "tool mode": (started.tool_mode, plan.tool_mode),
     }
-    return [name for name, (then, now) in settings.items() if then != now]
+    return [name for name, (old, new) in settings.items() if old != new]
 
 
 def resume(ledger: Ledger, plan: Plan) -> Run:

@@ -15,7 +15,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import AttemptErrored, ConfigExtended, LiveWriteBegan, RecordingAdded
 from evalledger.ledger.runs import Run, of_run, suite_of, trial_event, trials_of
 from evalledger.ledger.secrets import scrubber
-from evalledger.ledger.steps import Transcript
+from evalledger.ledger.steps import ModelCall, Transcript
 from evalledger.ledger.store import Batch, Ledger
 from evalledger.ledger.values import decode, encode, is_plain, loads_packed
 from evalledger.replay.context import guarded
@@ -123,6 +123,7 @@ class Runner:
             return
         if self._world and not self._world.knows(job.task.id):
             self._recall_world(self._world, job.task.id)
+        paid_for: list[ModelCall] = []
         for attempt in range(self._plan.retries + 1):
             session = self._session(job)
             self._open.add(session)
@@ -133,8 +134,10 @@ class Runner:
             if played.outcome != "errored" or played.wrote or attempt == self._plan.retries:
                 break
             played.retried = True
+            paid_for += [step for step in played.transcript.steps if isinstance(step, ModelCall)]
             yield played
             yield min(FIRST_BACKOFF_S * 2**attempt, MAX_BACKOFF_S) * (1 + job.seed % 100 / 400)
+        played.earlier_calls = paid_for
         if self._world:
             self._world.check(played)
         if played.unrecordable and self._plan.tool_mode == "record":
@@ -152,6 +155,7 @@ class Runner:
             batch,
             played.transcript,
             played.cause,
+            played.earlier_calls,
             outcome=played.outcome,
             seed=job.seed,
             latency_ms=played.latency_ms,

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from evalledger.harness.config import Config
 from evalledger.identity.loading import describe_error
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.steps import Outcome, Transcript
+from evalledger.ledger.steps import ModelCall, Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
 from evalledger.ledger.values import encode, snapshot
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
@@ -42,6 +43,7 @@ class Played:
     wrote: bool = False
     unrecordable: str | None = None
     retried: bool = False  # Only an attempt: the trial goes on.
+    earlier_calls: Sequence[ModelCall] = ()  # Of the attempts before, which were paid for too.
     recordable: bool = True
     stops_run: Exception | None = None  # Raised once this trial is stored.
 

@@ -88,6 +88,8 @@ class Files:
     def parts(self) -> dict[str, Part]:
         parts: dict[str, Part] = {}
         for path, part in self.inputs().items():
+            if part is _ABSENT:  # It is remembered, and counts once it exists.
+                continue
             inside = path.is_relative_to(self.root)
             label = f"file {self.relative(path) if inside else path.name}"
             while label in parts:

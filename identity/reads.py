@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from evalledger.identity.places import owner_of_file
 
 T = TypeVar("T")
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"})
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen", "exists"})
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _UNRELATED = ("linecache", "importlib.metadata", "shutil", "tempfile")
@@ -46,7 +47,7 @@ class Watcher:
                 for path in {word, *word.split()}:
                     if os.path.isfile(path := os.path.join(args[2] or "", path)):
                         self._read(path, by_project=False)
-        else:
+        elif event != "exists" or not os.path.isdir(args[0]):
             for path in _paths([args[0] or "."]):
                 if path not in self._seen and (caller := _caller(frame, event)) is not None:
                     self._seen.add(path)
@@ -74,7 +75,7 @@ def _caller(frame: FrameType | None, event: str) -> bool | None:
         searching = event != "open" and module.startswith("importlib._")
         if searching or module.startswith(_UNRELATED[:2] if event == "open" else _UNRELATED):
             return None
-        if owner != "python":
+        if owner != "python" and module != __name__:
             return owner == "project" or module == "evalledger.identity.loading"
         frame = frame.f_back
     return None
@@ -89,6 +90,29 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             pass
         finally:
             current_watcher.reset(token)
+
+
+@contextmanager
+def noticing_existence() -> Iterator[None]:
+    """Asking whether a file exists raises no audit event, yet decides what a grader reads."""
+    original = os.stat
+
+    def stat(path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
+        frame: FrameType | None = sys._getframe(1)
+        while (
+            frame and current_watcher.get() and owner_of_file(frame.f_code.co_filename) == "python"
+        ):
+            if frame.f_code.co_name in ("exists", "is_file", "isfile"):
+                _audit("exists", (path,))
+                break
+            frame = frame.f_back
+        return original(path, *args, **kwargs)
+
+    os.stat = stat
+    try:
+        yield
+    finally:
+        os.stat = original
 
 
 @cache

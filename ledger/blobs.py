@@ -81,6 +81,8 @@ class BlobReader:
                 if name not in places:
                     raise DamagedBlob(name, "is missing")
                 pack, start, size = places[name]
+                if type(start) is not int or type(size) is not int:
+                    raise DamagedBlob(name, "has a damaged entry in the index")
                 data = self._pack(pack, name)[start : start + size]
                 if digest(data) != name:
                     raise DamagedBlob(name, "was altered")

@@ -1,5 +1,6 @@
 """Opening the database, migrating it, and transactions on it."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +41,7 @@ def database_path(location: str | Path) -> Path:
     """The SQLite file for a folder, a database file or a `sqlite:///` URL."""
     scheme, is_url, rest = str(location).partition("://")
     if not is_url:
-        path = Path(location).expanduser()
+        path = Path(os.path.expanduser(location))
         return (path if path.is_file() else path / FILE_NAME).absolute()
     if scheme != "sqlite" or len(rest) < 2:
         raise InputError(f"Cannot open a {scheme}:// ledger. Give a folder, or sqlite:///FILE.")
@@ -93,9 +94,11 @@ class Database:
             if create:
                 return False
             raise self._absent()
-        if not {"alembic_version", "head"} <= set(tables):
+        if "alembic_version" not in tables or not {"head", "packs"} & set(tables):
             raise InputError(f"{self.path} is some other database, not a ledger. Check --ledger.")
         revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        if revision is None:
+            raise StoreError(f"{self.path} does not say what format it has. Restore a backup.")
         if revision not in migrations.REVISIONS:
             raise InputError(
                 f"{self.path} has format {revision}, which is newer than this evalledger can read. "
@@ -131,9 +134,11 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
+            if "not a database" in str(error.orig) and self.path.name != FILE_NAME:
+                raise InputError(f"{self.path} is not a ledger. Check --ledger.") from error
             raise StoreError(
-                f"The ledger at {self.path} failed: {error.orig}. Check its disk space and "
-                "permissions, then run `evalledger verify`."
+                f"The ledger at {self.path} failed: {error.orig}. Check disk space and "
+                "permissions. If they are in order, run `evalledger verify`."
             ) from error
 
     @contextmanager

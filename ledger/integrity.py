@@ -121,6 +121,13 @@ class _Verifier:
                 raise _blob_fault(error.name, error.problem, position) from None
         return names
 
+    def check_indexes(self) -> _Fault | None:
+        """Reports read through indexes, which the scans above do not."""
+        problem = self.connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
+        if problem == "ok":
+            return None
+        return _Fault(None, f"The database is damaged: {problem}. Try `evalledger rebuild`.")
+
     def check_blobs(self) -> None:
         names = sa.select(tables.blobs.c.hash).order_by(tables.blobs.c.pack)
         reader = blobs.BlobReader(self.ledger.database)  # A new one has nothing cached.
@@ -146,8 +153,15 @@ def verify(ledger: Ledger, head: str | None = None) -> Verification:
         try:
             fault = verifier.check_events(head and head.lower())
             verifier.check_blobs()
+            fault = fault or verifier.check_indexes()
         except _Fault as found:
             fault = found
+        except (sa.exc.DBAPIError, StoreError) as error:
+            cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", error)
+            place = verifier.position + 1
+            fault = _Fault(
+                None, f"The database is damaged ({cause}), at or before position {place}."
+            )
     return Verification(
         ok=fault is None,
         events=verifier.position,

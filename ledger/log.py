@@ -66,6 +66,9 @@ def read_log(
     types: Sequence[str] = (),
 ) -> Iterator[LogEntry]:
     """Oldest first. Hashes match by prefix."""
+    for prefix in filter(None, (config_hash, grader_version)):
+        if prefix.strip("0123456789abcdef"):
+            raise InputError(f"{prefix!r} is not the start of a hash. See `evalledger runs`.")
     wanted, c = _types(types), tables.events.c
     with_steps = grader_version is None and not wanted.isdisjoint(STEP_TYPES)
     where: list[sa.ColumnElement[bool]] = [

@@ -1,6 +1,6 @@
 """Finding runs, and reading their tasks and trials."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
@@ -148,9 +148,9 @@ def _total(values: list[Any]) -> Any:
     return sum(values) if values and None not in values else None
 
 
-def usage(transcript: Transcript) -> dict[str, Any]:
+def usage(transcript: Transcript, earlier_calls: Sequence[ModelCall] = ()) -> dict[str, Any]:
     """Step counts, tokens and cost. A total with an unknown term is unknown."""
-    models = [step for step in transcript.steps if type(step) is ModelCall]
+    models = [step for step in (*earlier_calls, *transcript.steps) if type(step) is ModelCall]
     return {
         "steps": len(transcript.steps),
         "tool_calls": sum(type(step) is ToolCall for step in transcript.steps),
@@ -161,10 +161,14 @@ def usage(transcript: Transcript) -> dict[str, Any]:
 
 
 def trial_event(
-    batch: Batch, transcript: Transcript | None, cause: str | None, **fields: Any
+    batch: Batch,
+    transcript: Transcript | None,
+    cause: str | None,
+    earlier_calls: Sequence[ModelCall] = (),
+    **fields: Any,
 ) -> TrialEnded:
     """Put a trial's payloads in the batch, and return the event that names them."""
     found: dict[str, str] = {}
     if transcript is not None:
-        fields.update(usage(transcript), transcript=batch.put(transcript, found))
+        fields.update(usage(transcript, earlier_calls), transcript=batch.put(transcript, found))
     return TrialEnded(cause=None if cause is None else batch.put(cause, found), **fields)

@@ -1,6 +1,7 @@
 """A run's trials and one grader version's verdicts on them: all that the analysis needs."""
 
 from collections.abc import Iterable, Iterator
+from math import fsum
 
 import msgspec
 
@@ -8,6 +9,8 @@ from evalledger.ledger.events import Status, ToolMode
 from evalledger.ledger.hashing import short
 from evalledger.ledger.steps import Outcome
 from evalledger.ledger.tasks import PinnedTask
+
+MISSING = ("errored", "unreplayable", "ungraded")
 
 
 class TrialRow(msgspec.Struct, frozen=True, gc=False):
@@ -50,6 +53,7 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     planned: int
     finished: bool
     grader: GraderRef | None
+    reads_tags: bool  # If the grader does, a task with other tags is judged otherwise.
     tasks: dict[str, PinnedTask]
     trials: list[TrialRow]
     verdicts: dict[str, VerdictRow]  # By trial id.
@@ -66,6 +70,15 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
             verdict = self.verdicts.get(trial.id)
             if verdict is not None and verdict.score is not None:
                 yield trial, verdict.score
+
+
+def filled(scores: Scores, fill: float) -> dict[str, float]:
+    """Each task's mean, had every errored, unreplayable or ungraded trial scored `fill`."""
+    values = by_task(scores.graded())
+    for trial in scores.trials:
+        if scores.standing(trial) in MISSING:
+            values.setdefault(trial.task_id, []).append(fill)
+    return {task: fsum(found) / len(found) for task, found in values.items()}
 
 
 def by_task(graded: Iterable[tuple[TrialRow, float]]) -> dict[str, list[float]]:

@@ -12,7 +12,7 @@ from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
-from evalledger.ledger.scores import GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.scores import MISSING, GraderRef, Scores, TrialRow, VerdictRow
 from evalledger.ledger.store import Batch, Ledger
 
 
@@ -63,9 +63,11 @@ def definition_of(ledger: Ledger, version: str) -> Definition:
 def define(
     ledger: Ledger, batch: Batch, definition: Definition, code_hash: str | None = None
 ) -> None:
-    """Store a grader version, unless the ledger has it."""
+    """Store a grader version, unless the ledger has it with all the files that it looks for."""
     c, version = tables.graders.c, definition.hash
-    if not ledger.rows(sa.select(c.id).where(c.grader_version == version)):
+    stored = ledger.rows(sa.select(c.definition).where(c.grader_version == version))
+    files = {name for row in stored for name in ledger.load(row.definition, Definition).files}
+    if not stored or not files.issuperset(definition.files):
         blob = batch.put(definition)
         batch.add(GraderDefined(grader_version=version, definition=blob, code_hash=code_hash))
 
@@ -73,10 +75,12 @@ def define(
 def begin_scoring(
     ledger: Ledger, batch: Batch, run: Run, grader: GraderRef, headline: bool
 ) -> None:
-    """Make the grader's name mean this version on this run, unless it does already."""
-    earlier = [row for row in _scorings(ledger, run) if row.grader == grader.name]
-    current = bool(earlier) and earlier[-1].grader_version == grader.version
-    if not current or (headline and not earlier[-1].headline):
+    """Make this the run's latest version of its name, and its latest headline, unless it is."""
+    earlier = _scorings(ledger, run)
+    latest = [[row for row in earlier if row.grader == grader.name][-1:]]
+    if headline:
+        latest.append([row for row in earlier if row.headline][-1:])
+    if not all(rows and rows[0][:2] == (grader.name, grader.version) for rows in latest):
         batch.add(
             ScoringBegan(
                 run=run.id, grader=grader.name, grader_version=grader.version, headline=headline
@@ -110,6 +114,12 @@ def cached_verdicts(ledger: Ledger, subjects: Iterable[str]) -> dict[str, Verdic
     return cached
 
 
+def _reads_tags(ledger: Ledger, version: str) -> bool:
+    definition = definition_of(ledger, version)
+    in_own_code = any(".tags" in str(part.text) for part in definition.parts.values())
+    return in_own_code or any(_reads_tags(ledger, member.version) for member in definition.members)
+
+
 def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
     return Scores(
         run_id=run.id,
@@ -121,6 +131,7 @@ def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
         planned=run.started.planned,
         finished=run.finished,
         grader=grader,
+        reads_tags=grader is not None and _reads_tags(ledger, grader.version),
         verdicts=verdicts_of(ledger, run.id, grader.version) if grader else {},
         tasks=suite_of(ledger, run),
         trials=trials_of(ledger, run),
@@ -160,7 +171,7 @@ def missing_examples(ledger: Ledger, scores: Scores) -> dict[str, str]:
     first: dict[str, TrialRow] = {}
     for trial in scores.trials:
         kind = scores.standing(trial)
-        if kind in ("errored", "unreplayable", "ungraded"):
+        if kind in MISSING:
             first[kind] = min(trial, first.get(kind, trial), key=lambda t: (t.task_id, t.index))
     examples = {}
     for kind, trial in sorted(first.items()):

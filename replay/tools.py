@@ -131,6 +131,7 @@ class Tool:
             return attempt.result
 
         wrapper = functools.wraps(function)(call_async if is_async(function) else call)
+        wrapper.__name__ = self.name
         setattr(wrapper, _MARK, self)
         return wrapper
 

@@ -224,3 +224,90 @@ def test_trials_that_a_new_grader_cannot_score_are_missing_and_no_effect_of_it(p
     evalledger.rescore("a", grader(lambda t: 1 / t.output, name="new"))
 
     assert parts(evalledger.explain("a", "a")) == approx({"missing": 0.5})
+
+
+def test_failures_that_go_missing_are_no_gain_of_the_agent(project):
+    project.table("a", {"x": [1, 0], "y": [1, 0], "z": [1, 1]})
+    project.table("b", {"x": [1, "unreplayable"], "y": [1, "errored"], "z": [0, "errored"]})
+
+    assert parts(evalledger.explain("a", "b")) == approx({"agent": -1 / 6, "missing": 1 / 6})
+
+
+@pytest.fixture
+def regressed(project):
+    """`new` says no on a fifth of the tasks, which only `says_yes` minds."""
+    project.suite(200)
+
+    def run(graders):
+        project.run(lambda t: "yes", graders, name="old")
+        project.run(lambda t: "no" if t.task_id[-1] in "01" else "yes", graders, name="new")
+
+    return run
+
+
+def test_a_rescore_with_one_member_does_not_replace_the_gates_grader(regressed):
+    regressed([says_yes, evalledger.step_budget(9)])
+
+    evalledger.rescore(all=True, graders=evalledger.step_budget(8))
+
+    assert gate("old", "new").decision == "block"
+
+
+def test_a_rescore_with_an_added_grader_does_replace_it(regressed):
+    regressed([evalledger.step_budget(9)])
+    assert gate("old", "new").decision == "ship"
+    graders = [evalledger.step_budget(9), says_yes]
+
+    evalledger.rescore("new", graders)
+    with pytest.raises(InputError, match="a --grader for each of step_budget, says_yes"):
+        gate("old", "new")
+    evalledger.rescore("old", graders)
+
+    assert gate("old", "new").decision == "block"
+
+
+def test_a_stored_combination_keeps_its_gated_members(regressed):
+    regressed([evalledger.step_budget(9), grader(says_yes, role="gated")])
+
+    evalledger.rescore(all=True, graders=["combined", evalledger.never_calls("pay")])
+
+    assert gate("old", "new").reasons[0].startswith("Grader says_yes:")
+    assert len(evalledger.report("new", "combined").members) == 3
+
+
+def test_tags_change_a_task_only_for_a_grader_that_reads_them(project):
+    def lenient(t):
+        return "lenient" in t.task.tags or t.output == "yes"
+
+    for name, tags in (("a", []), ("b", ["lenient"])):
+        project.suite([{"id": "t0", "tags": tags}, {"id": "t1"}])
+        project.run(lambda t: "no", [lenient, says_yes], name=name)
+
+    assert evalledger.compare("a", "b", "lenient").changed == ["t0"]
+    assert evalledger.compare("a", "b", "says_yes").changed == []
+
+
+def test_a_new_critical_task_that_fails_does_not_ship(project):
+    project.suite(200)
+    project.run(lambda t: "yes", says_yes, name="a")
+    project.suite([{"id": f"t{n}", "critical": n == 200} for n in range(201)])
+    project.run(lambda t: "no" if t.task_id == "t200" else "yes", says_yes, name="b")
+
+    assert gate("a", "b").decision == "inconclusive"
+
+
+def test_an_attempt_lost_to_an_outage_gives_way_to_the_next(project):
+    calls = itertools.count()
+
+    def after_outage(trial):
+        if next(calls) < 200:
+            raise evalledger.InfrastructureError("503")
+        return "yes"
+
+    project.suite(200)
+    project.run(lambda t: "yes", says_yes, name="main")
+    project.run(after_outage, says_yes, name="first", retries=0)
+    assert gate("main", "first").decision == "inconclusive"
+    project.run(after_outage, says_yes, name="second")
+
+    assert gate("main", "second").decision == "ship"

@@ -229,3 +229,15 @@ def test_a_grader_cannot_change_what_the_next_one_sees(project):
     project.suite(input=[1])
 
     assert project.record(lambda t: look("a"), [vandal, witness], k=2).pass_rate == 1
+
+
+def test_a_rule_takes_tools_and_refuses_what_could_never_match(project):
+    def agent(trial):
+        refund(1)
+
+    for rule in (el.never_calls(refund), el.never_calls(["look", "refund"]), el.at_most(refund, 0)):
+        assert verdict(project, agent, rule)[0] == 0
+    assert verdict(project, agent, el.never_calls("refunds"))[0] == "ungraded"
+    assert verdict(project, agent, el.never_calls("teleport"))[0] == 1
+    with pytest.raises(TypeError, match="needs tools"):
+        el.never_calls()

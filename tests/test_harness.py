@@ -231,7 +231,7 @@ def test_a_resume_with_another_agent_or_suite_is_refused(project):
     project.edit("a.py", "1", "2")
     project.suite(2)
 
-    with pytest.raises(InputError, match="its suite and agent would change"):
+    with pytest.raises(InputError, match=r"its suite and agent \(function agent\) would change"):
         project.run("a.py:agent", name="main", resume=True)
 
 
@@ -302,3 +302,14 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(project):
     assert "disk space" in project.cli(*run, code=4, preexec_fn=small_disk)
     assert evalledger.verify().ok
     assert project.cli(*run, "--resume", "--json")["trials"] == 1000
+
+
+def test_a_trials_cost_includes_its_errored_attempts(project):
+    attempts = itertools.count()
+
+    def flaky(trial):
+        trial.model_call("m", cost_usd=1)
+        if next(attempts) == 0:
+            raise InfrastructureError("503")
+
+    assert project.run(flaky).cost_usd == 2

@@ -355,3 +355,20 @@ def test_the_suite_version_ignores_format_and_order_but_not_expectations(project
     assert suite_version("s.yaml", as_yaml) == first
     for field in ('"expected": 1', '"critical": true', '"cluster": "c"', '"state": {"a": 1}'):
         assert suite_version("s.json", as_json.replace('"q"', f'"q", {field}')) != first
+
+
+def test_a_file_that_a_grader_looked_for_counts_once_it_exists(project):
+    project.write(
+        "g.py",
+        """
+        from pathlib import Path
+        def rule(t):
+            gold = Path("gold") / t.task.id
+            return not gold.exists() or gold.read_text() == t.output
+        """,
+    )
+    assert project.run(lambda t: "hello", "g.py:rule").pass_rate == 1
+
+    project.write("gold/t0", "goodbye")
+
+    assert evalledger.rescore("latest", "g.py:rule").runs[0].pass_rate == 0

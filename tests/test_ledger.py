@@ -234,3 +234,21 @@ def test_a_patch_turns_any_state_into_any_other(before, after):
     apply_patch({"state": before, "arguments": {}}, patch)
 
     assert before == after
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "update blobs set start = 'x'",
+        "drop table packs",
+        "drop table head",
+        "update events set type = cast(x'ff' as text) where position = 4",
+        "alter table trials drop column steps",
+        "pragma writable_schema = 1; update sqlite_schema set sql = replace(sql, '(run', '(trial')"
+        " where name = 'verdicts_by_run'",
+    ],
+)
+def test_damage_to_the_database_itself_fails_verify(stored, script):
+    tamper(stored, script)
+
+    assert not evalledger.verify().ok
