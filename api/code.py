@@ -12,6 +12,7 @@ from evalledger.identity.loading import load_all
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
+from evalledger.replay.context import guarded
 
 GraderLike = str | Callable[..., Any]
 
@@ -52,7 +53,7 @@ def as_graders(loaded: Any, reference: GraderLike) -> list[Grader]:
 
 def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
     """The version that a grader's code has now, whether or not it has scored anything."""
-    found = as_graders(load_all([reference])[0], reference)
+    found = load_graders([reference])[0]
     if len(found) != 1:
         raise InputError(f"{reference} names several graders. Their combination is `combined`.")
     return GraderRef(name_of(found[0]), fingerprint(ledger, found[0]).definition().hash)
@@ -60,6 +61,7 @@ def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
 
 def load_graders(references: Sequence[GraderLike], *others: Any) -> tuple[list[Grader], list[Any]]:
     """Graders, and other code that must share their modules."""
-    loaded = load_all([*others, *references])
+    with guarded():
+        loaded = load_all([*others, *references])
     pairs = zip(loaded[len(others) :], references, strict=True)
     return [g for item, ref in pairs for g in as_graders(item, ref)], loaded[: len(others)]

@@ -15,6 +15,7 @@ from evalledger.ledger.events import VerdictGiven
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.runs import Run, suite_of, trials_of
 from evalledger.ledger.scores import GraderRef, TrialRow, VerdictRow
+from evalledger.ledger.secrets import reveal
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import encode
 from evalledger.ledger.verdicts import begin_scoring, cached_verdicts, define, verdicts_of
@@ -88,8 +89,6 @@ class Scoring:
         self._headline, self._progress = headline, progress
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
-        # A grader that holds a credential compares with it, so it is shown the real one.
-        self._reveal = [(s.encode(), encode(real)[1:-1]) for real, s in self._code.secrets.items()]
 
     def score(self, runs: Sequence[Run]) -> tuple[GraderRef, Counts]:
         try:
@@ -113,9 +112,9 @@ class Scoring:
         tools = next(read([run.started.tools])) if run.started.tools else None
         transcripts = read(trial.transcript for trial in trials if trial.transcript)
         for transcript, task in zip(transcripts, read(tasks), strict=True):
-            for stand_in, real in self._reveal:
-                transcript, task = transcript.replace(stand_in, real), task.replace(stand_in, real)
-            yield Trajectory(transcript, task, tools)
+            # A grader that holds a credential compares with it, so it is shown the real one.
+            held = self._code.secrets
+            yield Trajectory(reveal(transcript, held), reveal(task, held), tools)
 
     def _score_run(self, run: Run, definition: Definition, counts: Counts) -> None:
         ledger, version = self._ledger, definition.hash

@@ -1,12 +1,10 @@
 """`@agent`, and the trial that an agent is given."""
 
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
 
-from evalledger.identity.files import scratch_folders
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Message, ModelCall
 from evalledger.ledger.values import snapshot
@@ -32,7 +30,7 @@ class Trial:
     def __init__(
         self,
         session: Session,
-        tools: dict[str, Any],
+        tools: Mapping[str, Callable[..., Any]],
         task_id: str,
         input: Any,
         index: int,
@@ -40,14 +38,15 @@ class Trial:
     ) -> None:
         self.task_id, self.input, self.index, self.seed = task_id, input, index, seed
         self._session, self._tools = session, tools
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._roles: set[str] = set()
         self._last_said: Any = None
         session.trial = self
 
     @property
     def state(self) -> dict[str, Any]:
-        return self._session.state
+        if (strand := current_strand.get()) and strand.inside:
+            strand.inside.touched = True
+        return self._session.owned.state
 
     @state.setter
     def state(self, value: dict[str, Any]) -> None:
@@ -58,13 +57,7 @@ class Trial:
     @property
     def workdir(self) -> Path:
         """An empty folder of this trial's own, removed when the trial ends."""
-        with self._session.lock:
-            if self._folder is None:
-                self._folder = tempfile.TemporaryDirectory(
-                    prefix="trial-", ignore_cleanup_errors=True
-                )
-                scratch_folders.add(Path(self._folder.name).resolve())
-        return Path(self._folder.name)
+        return self._session.owned.open_folder().path
 
     def message(self, role: str, content: Any) -> None:
         """Add a message to the trajectory."""
@@ -89,11 +82,11 @@ class Trial:
         self._session.add(ModelCall(model and str(model), tokens[0], tokens[1], cost))
 
     def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
-        """Call a tool by name, as a model asks for it. Await the result of an async tool."""
+        """Call one of the agent's `tools` by name. Await the result of an async tool."""
         if name not in self._tools:
             error = UnknownTool(f"There is no tool named {name}.")
             self._session.reject(str(name), arguments or {}, error)
-        return self._tools[name].wrapper(**arguments or {})
+        return self._tools[name](**arguments or {})
 
     def _frame(self, prompt: Any, given: Any, output: Any) -> tuple[list[Message], list[Message]]:
         """The messages to put before and after the steps: those that the agent did not add."""
@@ -101,11 +94,6 @@ class Trial:
         before = [Message(r, c) for r, c in opening if r not in self._roles and c is not None]
         said = output is None or output is self._last_said
         return before, [] if said else [Message("assistant", snapshot(output))]
-
-    def _clean_up(self) -> None:
-        if self._folder is not None:
-            self._folder.cleanup()
-            scratch_folders.discard(Path(self._folder.name).resolve())
 
 
 def current_trial() -> Trial:

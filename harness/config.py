@@ -34,6 +34,14 @@ class Config:
         )
         for tool in filter(None, map(tool_of, self.code.wrappers)):
             self.toolbox.add(tool)
+        self.by_name = {found.name: item for item in agent.tools if (found := tool_of(item))}
+        for tool in self.toolbox.tools.values():
+            if self.toolbox.is_recorded(tool.wrapper) and self.code.reaches(tool.function):
+                raise InputError(
+                    f"The agent also reaches {tool.name} unwrapped, so replay would run it for "
+                    f"real. Where a module imports it by name, replace it there too: "
+                    f"`module.{tool.name} = the_tool`."
+                )
         for name in declared.keys() - self.toolbox.tools.keys():
             for close in get_close_matches(
                 name, self.toolbox.tools.keys() - declared.keys(), 1, 0.85

@@ -14,13 +14,14 @@ from evalledger.harness.world import SharedWorld, refuse_live_write
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import AttemptErrored, ConfigExtended, LiveWriteBegan, RecordingAdded
 from evalledger.ledger.runs import Run, of_run, suite_of, trial_event, trials_of
-from evalledger.ledger.secrets import scrubber
+from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.steps import ModelCall, Transcript
 from evalledger.ledger.store import Batch, Ledger
 from evalledger.ledger.values import decode, encode, is_plain, loads_packed
 from evalledger.replay.context import guarded
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.library import Library, Tape
+from evalledger.replay.live import LiveSession
 from evalledger.replay.replaying import ReplaySession
 from evalledger.replay.session import Session
 
@@ -82,7 +83,7 @@ class Runner:
             )
             self._library = Library(ledger, tapes, self._config.toolbox.rules)
         elif plan.allow_live_writes:
-            self._world = SharedWorld(self._config.toolbox, self._scrubber)
+            self._world = SharedWorld(self._config.toolbox)
 
     def _jobs(self) -> Iterator[Job]:
         plan, pinned = self._plan, suite_of(self._ledger, self._run)
@@ -92,7 +93,8 @@ class Runner:
                     yield Job(task, pinned[task.id], index, trial_seed(plan.seed, task.id, index))
 
     def _session(self, job: Job) -> Session:
-        shared = self._config.toolbox, self._scrubber, _copy(job.task.state or {})
+        self._scrubber = self._scrubber.refreshed()
+        shared = self._config.toolbox, TrialSecrets(self._scrubber), _copy(job.task.state or {})
         max_steps = self._config.agent.max_steps
         if self._library is not None:
             cursor = Cursor(self._library.for_task(job.pinned), job.index)
@@ -105,7 +107,7 @@ class Runner:
                 LiveWriteBegan(run=self._run.id, task_id=job.task.id, index=job.index)
             )
 
-        return Session(*shared, max_steps, before_first_write)
+        return LiveSession(*shared, max_steps, before_first_write)
 
     def _recall_world(self, world: SharedWorld, task_id: str) -> None:
         """After a resume, from the task's first stored trial that wrote."""
@@ -142,10 +144,7 @@ class Runner:
             self._world.check(played)
         if played.unrecordable and self._plan.tool_mode == "record":
             played.recordable = False
-            played.stops_run = InputError(
-                f"The result of {played.unrecordable}, or trial.state, holds an object that cannot "
-                "be recorded. Use plain data, a dataclass or a pydantic model."
-            )
+            played.stops_run = InputError(played.unrecordable)
         yield played
 
     def _store(self, batch: Batch, played: Played) -> None:

@@ -13,7 +13,7 @@ from evalledger.identity.reads import current_watcher
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import ModelCall, Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
-from evalledger.ledger.values import encode, snapshot
+from evalledger.ledger.values import TooDeep, encode, snapshot
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
 from evalledger.replay.session import Session
 
@@ -68,13 +68,13 @@ class Play:
     result: Played
 
     def __init__(self, config: Config, job: Job, session: Session, given: Any) -> None:
-        self._config, self._job, self._session = config, job, session
-        self.trial = Trial(session, config.toolbox.tools, job.task.id, given, job.index, job.seed)
+        self._config, self._job, self.session = config, job, session
+        self.trial = Trial(session, config.by_name, job.task.id, given, job.index, job.seed)
         self.output: Any = None
 
     def __enter__(self) -> "Play":
         self._tokens = (
-            current_strand.set(Strand(self._session, [])),
+            current_strand.set(Strand(self.session, [])),
             current_watcher.set(self._config.code.watcher),
         )
         self._began = time.perf_counter()
@@ -84,11 +84,11 @@ class Play:
         latency_ms = round((time.perf_counter() - self._began) * 1000, 3)
         current_strand.reset(self._tokens[0])
         current_watcher.reset(self._tokens[1])
-        session = self._session
+        session = self.session
         try:
-            final_state = session.close()
-        finally:
-            self.trial._clean_up()
+            final_state, output = session.close(), snapshot(self.output)
+        except TooDeep as problem:
+            final_state, output, self.output, error = None, None, None, problem
         if session.fatal or strays:
             raise session.fatal or strays[0]
         if isinstance(error, KeyboardInterrupt | StrayCall):
@@ -102,11 +102,12 @@ class Play:
                 outcome, cause = "errored", describe_error(error)
             else:
                 failure = describe_error(error)
-        output = self.output if outcome == "completed" else None
-        before, after = self.trial._frame(self._config.agent.prompt, self._job.task.input, output)
-        transcript = Transcript(
-            [*before, *session.steps, *after], snapshot(output), final_state, failure
+        if outcome != "completed":
+            output = self.output = None
+        before, after = self.trial._frame(
+            self._config.agent.prompt, self._job.task.input, self.output
         )
+        transcript = Transcript([*before, *session.steps, *after], output, final_state, failure)
         self.result = Played(
             self._job, outcome, transcript, cause, latency_ms, session.wrote, session.unrecordable
         )

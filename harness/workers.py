@@ -4,6 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from queue import Empty, Full, Queue
 
 from evalledger.harness.trials import Job, Play, Played
@@ -63,13 +64,26 @@ class Workers:
     def _work_async(self, concurrency: int) -> None:
         import asyncio
 
+        def cancel(task: asyncio.Task[None], playing: list[Play]) -> None:
+            """A miss ends the task that met it. The agent must not wait for that task for ever."""
+            if playing:
+                task.cancel()
+
         async def work() -> None:
             for turn in self._turns():
                 if not isinstance(turn, Play):
                     await asyncio.sleep(turn)
                     continue
+                task, playing = asyncio.current_task(), [turn]
+                assert task
+                turn.session.on_stop = partial(
+                    task.get_loop().call_soon_threadsafe, cancel, task, playing
+                )
                 with turn:
                     turn.output = await self._function(turn.trial)  # type: ignore[misc]
+                playing.clear()
+                while task.cancelling():
+                    task.uncancel()
 
         async def work_together() -> None:
             await asyncio.gather(*(work() for _ in range(concurrency)))

@@ -2,7 +2,7 @@
 
 from evalledger.harness.trials import Played
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.secrets import Scrubber
+from evalledger.ledger.secrets import scrubber
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.values import dumps, loads_packed
 from evalledger.replay.misses import spell_call
@@ -21,8 +21,8 @@ def refuse_live_write(tools: list[str]) -> InputError:
 class SharedWorld:
     """Notices when a trial finds what an earlier trial of its task left behind."""
 
-    def __init__(self, toolbox: Toolbox, scrubber: Scrubber) -> None:
-        self._toolbox, self._scrubber = toolbox, scrubber
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
         self._task: str | None = None
         self._first: Recordings | None = None
 
@@ -38,7 +38,7 @@ class SharedWorld:
         task_id = played.job.task.id
         if not played.wrote and not self.knows(task_id):
             return None
-        transcript = loads_packed(self._scrubber.scrub(dumps(played.transcript)), Transcript)
+        transcript = loads_packed(scrubber().scrub(dumps(played.transcript)), Transcript)
         if self._first is None or not self.knows(task_id):
             return self.remember(task_id, transcript)
         entry = self._first.contradiction(transcript)

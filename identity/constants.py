@@ -1,5 +1,7 @@
 """The values that code refers to, hashed as they stand when the code is at rest."""
 
+import ast
+import re
 from collections.abc import Callable
 from pathlib import Path
 from types import CellType
@@ -7,14 +9,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from evalledger.identity.ambient import SCALARS, of_holder
 from evalledger.identity.describe import Description
 from evalledger.identity.files import MAX_TEXT, content
+from evalledger.identity.sources import definition_of
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import Found, scrubber
 from evalledger.ledger.values import decode, dumps, encode, unpack
 
 StopAt = Callable[[Any], bool]
+# A value with such a field is hashed, but its text is not stored: it may be a loaded credential.
+_SECRET_FIELD = re.compile(rb'(?:key|token|secret|passw(?:or)?d|credentials?)"[:,]', re.IGNORECASE)
 
 
 class Holder(NamedTuple):
@@ -44,6 +50,7 @@ class Constant(NamedTuple):
     part: Part
     reached: list[Any]
     opaque: bool
+    from_library: bool = False
 
 
 class _Rest(NamedTuple):
@@ -60,11 +67,11 @@ _at_rest: dict[tuple[int, str], _Rest] = {}
 
 
 class Constants:
-    def __init__(self, root: Path, stop_at: StopAt) -> None:
+    def __init__(self, root: Path, stop_at: StopAt, is_tool: bool) -> None:
         self.cached_files: list[Path] = []
         self.secrets: Found = {}  # The credentials that the code holds.
         self._root = encode(str(root))[1:-1] if len(root.parts) > 2 else None
-        self._stop_at = stop_at
+        self._stop_at, self._is_tool = stop_at, is_tool
         self._scrubber = scrubber()
         self._taken: list[tuple[Holder, str, Constant]] = []
 
@@ -75,24 +82,35 @@ class Constants:
         if clean is not data:
             self.secrets |= {
                 secret: stand_in
-                for secret, stand_in in (found | self._scrubber.environment).items()
+                for secret, stand_in in (found | self._scrubber.values).items()
                 if encode(secret)[1:-1] in data
             }
         return clean
 
-    def _now(self, value: Any) -> Constant:
-        description = Description(value, self._stop_at)
+    def _now(self, value: Any, holder: Holder | None) -> Constant:
+        scope, name = holder or (None, "")
+        ambient = of_holder(scope, name) if self._is_tool else None
+        unordered = (
+            type(value) is dict and isinstance(scope, dict) and _is_made_by_a_loop(scope, name)
+        )
+        if ambient and isinstance(value, SCALARS):
+            return Constant(Part("ambient"), [], opaque=True)
+        description = Description(value, self._stop_at, ambient, unordered)
         data = self.scrub(description.data)
         if self._root:
             data = data.replace(self._root, b"<project>")
         text = None
-        if len(data) <= MAX_TEXT:
-            is_text = isinstance(value, str)
-            text = unpack(decode(data)) if is_text else msgspec.json.format(data).decode()
-        return Constant(Part(digest(data), text), description.reached, description.opaque)
+        if len(data) <= MAX_TEXT and isinstance(value, str):
+            text = unpack(decode(data))
+        elif len(data) <= MAX_TEXT and not _SECRET_FIELD.search(data):
+            text = msgspec.json.format(data).decode()
+        opaque = description.opaque or unordered
+        return Constant(
+            Part(digest(data), text), description.reached, opaque, description.from_library
+        )
 
     def of(self, value: Any, holder: Holder | None) -> Constant:
-        constant = now = self._now(value)
+        constant = now = self._now(value, holder)
         if holder is not None:
             rest = _at_rest.get(holder.key)
             if rest and rest.left_as == now.part.hash and _unchanged(rest.files):
@@ -101,11 +119,22 @@ class Constants:
             self._taken.append((holder, now.part.hash, constant))
         return constant
 
-    def settle(self, files: dict[Path, Part]) -> None:
-        """Note what the code did to its own values while it ran."""
+    def settle(self, files: dict[Path, Part], by_libraries: set[Path]) -> None:
+        """Note what the code did to its own values while it ran. A library's object, such as a
+        template loader, may keep what it read without showing any change."""
+        hidden = {path: part for path, part in files.items() if path in by_libraries}
         for holder, before, constant in self._taken:
-            if (after := self._now(holder.get()).part.hash) != before:
-                _at_rest[holder.key] = _Rest(holder, after, constant, files)
+            after = self._now(holder.get(), holder).part.hash
+            if after != before or (constant.from_library and hidden):
+                _at_rest[holder.key] = _Rest(
+                    holder, after, constant, files if after != before else hidden
+                )
+
+
+def _is_made_by_a_loop(namespace: dict[str, Any], name: str) -> bool:
+    """Such a dict may follow a set, whose order differs from process to process."""
+    nodes = (n for s in definition_of(namespace, name)[1] for n in ast.walk(s))
+    return any(isinstance(n, ast.DictComp) or getattr(n, "attr", "") == "fromkeys" for n in nodes)
 
 
 def _unchanged(files: dict[Path, Part]) -> bool:

@@ -3,13 +3,14 @@
 import functools
 import re
 import string
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from enum import Enum
 from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from evalledger.identity.ambient import Ambient, of_class
 from evalledger.identity.places import Owner, owner_of_file, owner_of_module
 from evalledger.ledger.values import TAG, TooDeep, contents, dumps, is_plain, pack
 
@@ -24,6 +25,7 @@ _HOLDERS: dict[type, tuple[str, ...]] = {
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
     property: ("fget", "fset"),
+    functools.singledispatchmethod: ("dispatcher",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     re.Pattern: ("pattern", "flags"),
@@ -47,6 +49,11 @@ def owner(code: FunctionType | type | ModuleType) -> Owner:
     return owner_of_module(module_of(code))
 
 
+def _is_written(item: Any) -> bool:
+    """A function from a module, where a template engine's compiled ones have none."""
+    return isinstance(item, FunctionType) and "__name__" in item.__globals__
+
+
 def _attributes(value: Any) -> dict[str, Any]:
     slots = {
         name: getattr(value, name)
@@ -61,16 +68,31 @@ class Description:
     """`reached` lists functions, classes and modules. `opaque` is set where a library's object
     hides part of its value, so that the code that made it must stand in for it."""
 
-    def __init__(self, value: Any, stop_at: Callable[[Any], bool]) -> None:
+    def __init__(
+        self,
+        value: Any,
+        stop_at: Callable[[Any], bool],
+        ambient: Ambient | None = None,
+        unordered: bool = False,
+    ) -> None:
+        """`ambient` is None where the environment is an input like any other."""
+        self._ambient, self._unordered = ambient, unordered
+        self._classes: dict[type, Ambient] = {}
+        self.from_library = False
         self.reached: list[Any] = []
         self.opaque = False
         self._stop_at = stop_at
         self._inside: set[int] = set()
         self.data = self._of(value)
 
-    def _of(self, value: Any) -> Any:
+    def _of(self, value: Any, field: Any = None) -> Any:
+        if self._ambient and self._ambient.covers(field, value):
+            self.opaque = True
+            return ["ambient"]
         try:
-            if is_plain(value):
+            if (
+                type(value) not in (dict, list) or not (self._ambient or self._unordered)
+            ) and is_plain(value):
                 return value
         except TooDeep:
             pass
@@ -80,6 +102,9 @@ class Description:
         self._inside.add(id(value))
         try:
             return self._compound(value)
+        except Exception:  # A lazy proxy, say, that cannot be looked at yet.
+            self.opaque = True
+            return ["object", None]
         finally:
             self._inside.remove(id(value))
 
@@ -90,7 +115,15 @@ class Description:
         if kind in (set, frozenset):
             return ["set", *sorted(map(self._of, value), key=dumps)]
         if kind in (dict, MappingProxyType):
-            return ["dict", *([self._of(key), self._of(item)] for key, item in list(value.items()))]
+            items = list(value.items())
+            if self._unordered:
+                items.sort(key=lambda item: repr(item[0]))
+            return [
+                "dict",
+                *([k if type(k) is str else self._of(k), self._of(v, k)] for k, v in items),
+            ]
+        if kind is defaultdict:
+            return [self._of(value.default_factory), self._of(dict(value))]
         if isinstance(value, PurePath):
             return value.as_posix()
         if kind in _HOLDERS:
@@ -105,14 +138,26 @@ class Description:
             return ["module", None if owner(code) == "project" else code.__name__]
         if isinstance(code, type) or owner(code) == "project" or self._stop_at(code):
             return ["code", code.__name__]
+        if isinstance(registry := vars(code).get("registry"), MappingProxyType):  # singledispatch
+            return self._of(registry)
         if hasattr(code, "__wrapped__"):
             return self._of(code.__wrapped__)
         self.opaque = self.opaque or code.__closure__ is not None
         return ["code", code.__name__]
 
     def _instance(self, value: Any) -> Any:
-        kind = type(value)
-        whose = owner(kind)
+        kind, outer = type(value), self._ambient
+        if outer is not None:
+            if kind not in self._classes:
+                self._classes[kind] = of_class(kind)
+            self._ambient = outer | self._classes[kind]
+        try:
+            return self._object(value, kind, owner(kind))
+        finally:
+            self._ambient = outer
+
+    def _object(self, value: Any, kind: type, whose: Owner) -> Any:
+        self.from_library = self.from_library or whose == "library"
         if whose == "python" and hasattr(value, "cache_clear") and hasattr(value, "__wrapped__"):
             if (
                 isinstance(value.__wrapped__, FunctionType)
@@ -140,6 +185,6 @@ class Description:
             name: item
             for name, item in _attributes(value).items()
             if (name[:1] != "_" and isinstance(item, str | int | float))
-            or (isinstance(item, FunctionType) and owner(item) in ("project", "evalledger"))
+            or (_is_written(item) and owner(item) in ("project", "evalledger"))
         }
         return [kind.__name__, self._of(visible)]

@@ -58,12 +58,15 @@ class Files:
         self.home, self.root = home, project_root(home)
         self.watcher = Watcher(self._on_read)
         self.seen: dict[Path, Part] = {}
+        self.by_libraries: set[Path] = set()
         self._outside = [(home / name).resolve() for name in outside]
 
     def _on_read(self, path: Path, by_project: bool) -> None:
         # Outside the project, libraries read certificates and settings of their own.
         if by_project or path.resolve().is_relative_to(self.root):
             self.add(path)
+            if not by_project:
+                self.by_libraries.add(path)
 
     def add(self, path: Path) -> None:
         real = path.resolve()

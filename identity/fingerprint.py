@@ -11,7 +11,7 @@ from typing import Any
 from evalledger.identity.constants import Constants, StopAt
 from evalledger.identity.files import Files
 from evalledger.identity.places import owner_of_file
-from evalledger.identity.walk import Walk
+from evalledger.identity.walk import Kind, Walk
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
 
@@ -41,17 +41,17 @@ class Fingerprint:
         files: Sequence[str] = (),
         outside: Sequence[str] = (),
         stop_at: StopAt = lambda _: False,
-        is_tool: bool = False,
+        kind: Kind = "code",
     ) -> None:
         self._files = Files(_home(subject.function), outside)
-        self._constants = Constants(self._files.root, stop_at)
-        walk = Walk(self._constants, outside, is_tool)
+        self._constants = Constants(self._files.root, stop_at, kind != "code")
+        walk = Walk(self._constants, outside, kind)
         walk.run(subject, settings or {})
         self.parts: dict[str, Part] = walk.parts
-        self.wrappers = walk.wrappers
+        self.wrappers, self._functions = walk.wrappers, walk.functions
         self.secrets = self._constants.secrets
         self.watcher = self._files.watcher
-        cached = [] if is_tool else self._constants.cached_files
+        cached = self._constants.cached_files if kind == "code" else []
         for path in [*walk.files, *self._declared(files), *cached]:
             self._files.add(path)
 
@@ -65,6 +65,9 @@ class Fingerprint:
     def code_hash(self) -> str:
         """What stays the same whichever files the code turns out to read."""
         return Definition(self.parts).hash
+
+    def reaches(self, function: Any) -> bool:
+        return any(function is found for found in self._functions)
 
     def recall(self, earlier: Iterable[Definition]) -> None:
         """Fold in the files that this code read before, as they are now."""
@@ -82,7 +85,7 @@ class Fingerprint:
 
     def settle(self) -> None:
         """Call when the code has stopped running."""
-        self._constants.settle(self._files.inputs())
+        self._constants.settle(self._files.inputs(), self._files.by_libraries)
 
     def check_unchanged(self, what: str) -> None:
         if changed := self._files.changed():

@@ -27,7 +27,7 @@ class FreshLoader(SourceFileLoader):
     """
 
     text = ""
-    reads: Sequence[Path] = ()  # The files that the module read while it was imported.
+    reads: Sequence[tuple[int, Path]] = ()  # Each file read on import, by the line that read it.
 
     def get_code(self, fullname: str) -> CodeType:
         data = self.get_data(self.path)
@@ -37,12 +37,12 @@ class FreshLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         code = self.get_code(module.__name__)
-        reads: list[Path] = []
+        reads: list[tuple[int, Path]] = []
         self.reads = reads
 
-        def on_read(path: Path, by_project: bool) -> None:
-            if not by_project:  # What the project reads for itself ends up in its constants.
-                reads.append(path)
+        def on_read(path: Path, _: bool) -> None:
+            stack = traceback.walk_stack(sys._getframe())
+            reads.extend((line, path) for frame, line in stack if frame.f_code is code)
 
         Watcher(on_read).run(exec, code, vars(module))
 
@@ -167,6 +167,8 @@ def _load(reference: str) -> Any:
         file, line = blame(error)
         cause = error.msg if isinstance(error, SyntaxError) else error
         problem = f"{type(error).__name__}: {cause}. Fix that, so that {reference} can be loaded."
+        if isinstance(error, InputError):  # It has its own next step.
+            problem = str(error)
         raise InputError.at(os.path.relpath(file) if file else where, line, problem) from error
     try:
         return reduce(getattr, name.split("."), module)

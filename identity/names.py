@@ -12,23 +12,7 @@ from evalledger.identity import syntax
 from evalledger.identity.constants import Holder
 from evalledger.identity.loading import importing_project
 from evalledger.identity.places import Owner, library_version, owner_of_file, owner_of_module
-from evalledger.identity.sources import Namespace, definition_of, global_names, nested
-
-_AMBIENT = frozenset(
-    {"environ", "getenv", "getcwd", "time", "datetime", "uuid", "uuid4", "random", "secrets"}
-    | {"tempfile", "mkdtemp", "socket"}
-)
-
-
-def is_ambient(namespace: Namespace, name: str, seen: set[str]) -> bool:
-    """Whether a global is made from the environment, the clock or chance."""
-    seen.add(name)
-    namespace, statements = definition_of(namespace, name)
-    return any(
-        not _AMBIENT.isdisjoint(use.names)
-        or (use.names[0] not in seen and is_ambient(namespace, use.names[0], seen))
-        for use in syntax.uses(statements)
-    )
+from evalledger.identity.sources import Namespace, global_names, nested
 
 
 def _owner_without_import(top: str) -> Owner:

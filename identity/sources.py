@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import resolve_name
 from types import CodeType
@@ -49,6 +50,8 @@ class Source:
         with warnings.catch_warnings(action="ignore"):  # The import has already shown them.
             self.tree = ast.parse(text)
             self.codes = set(nested(compile(self.tree, "", "exec", dont_inherit=True)))
+        self.imports = list(imports(s for s in self.tree.body if not isinstance(s, Function)))[::-1]
+        self._definitions: dict[str, list[ast.stmt]] = {}
         self._functions: dict[tuple[str, int], list[Function | ast.Lambda]] = defaultdict(list)
         self.classes: dict[str, list[ast.ClassDef]] = defaultdict(list)
         for node in ast.walk(self.tree):
@@ -59,6 +62,16 @@ class Source:
                 self._functions["<lambda>", node.lineno].append(node)
             elif isinstance(node, ast.ClassDef):
                 self.classes[node.name].append(node)
+
+    def definition(self, name: str) -> list[ast.stmt]:
+        """With the calls to any function that sets it through `global`."""
+        if name not in self._definitions:
+            body = self.tree.body
+            setters = [s.name for s in body if isinstance(s, Function) and shapes(s, name)]
+            self._definitions[name] = [
+                s for s in body if any(shapes(s, n) for n in (name, *setters))
+            ]
+        return self._definitions[name]
 
     def function(self, code: CodeType) -> Function | ast.Lambda | None:
         found = self._functions.get((code.co_name, code.co_firstlineno), [])
@@ -111,13 +124,18 @@ def definition_of(namespace: Namespace, name: str) -> tuple[Namespace, list[ast.
         source = source_of(namespace)
         if source is None:
             break
-        if statements := [s for s in source.tree.body if shapes(s, name)]:
+        if statements := source.definition(name):
             return namespace, statements
-        for item in imports(s for s in source.tree.body if not isinstance(s, Function)):
-            if item.bound == name and item.attribute:
-                origin = sys.modules.get(resolve_name(item.module, namespace.get("__package__")))
-                namespace, name = getattr(origin, "__dict__", {}), item.attribute
-                break
+        for item in source.imports:
+            if item.attribute and item.bound in (name, "*"):
+                with suppress(ImportError):
+                    origin = sys.modules.get(
+                        resolve_name(item.module, namespace.get("__package__"))
+                    )
+                    theirs = name if item.bound == "*" else item.attribute
+                    if theirs in getattr(origin, "__dict__", {}):
+                        namespace, name = vars(origin), theirs
+                        break
         else:
             break
     return namespace, []

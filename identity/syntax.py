@@ -104,10 +104,12 @@ def imports(nodes: Iterable[ast.AST]) -> Iterator[Import]:
 
 
 def environment_keys(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
-    """The key of each `environ[...]`, `environ.get(...)` and `getenv(...)`."""
+    """The key of each `environ[...]`, `environ.get(...)`, `getenv(...)` and `... in environ`."""
     for node in _walk(nodes):
         if isinstance(node, ast.Subscript) and dotted(node.value)[-1:] == ("environ",):
             yield node.slice
+        elif isinstance(node, ast.Compare) and dotted(node.comparators[0])[-1:] == ("environ",):
+            yield node.left
         elif isinstance(node, ast.Call) and node.args:
             names = dotted(node.func)
             if names[-1:] == ("getenv",) or names[-2:] == ("environ", "get"):
@@ -125,11 +127,16 @@ def shapes(statement: ast.AST, name: str) -> bool:
     """Whether a module-level statement binds `name`, or configures the object that it names."""
     match statement:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return statement.name == name or name in map(_subject, statement.decorator_list)
+            return (
+                statement.name == name
+                or name in map(_subject, statement.decorator_list)
+                or any(isinstance(n, ast.Global) and name in n.names for n in ast.walk(statement))
+            )
         case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
             return False
         case ast.Expr():
-            return _subject(statement.value) == name
+            given = statement.value.args if isinstance(statement.value, ast.Call) else []
+            return name in map(_subject, [statement.value, *given])
         case ast.Name() | ast.Attribute() | ast.Subscript():
             return isinstance(statement.ctx, ast.Store) and _subject(statement) == name
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp() | ast.Lambda():

@@ -11,13 +11,14 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from types import FunctionType, ModuleType
-from typing import Any
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, Literal
 
 from evalledger.identity import syntax
+from evalledger.identity.ambient import SCALARS
 from evalledger.identity.constants import Constants, Holder
 from evalledger.identity.describe import module_of, owner
-from evalledger.identity.names import is_ambient, local_imports, mentions
+from evalledger.identity.names import local_imports, mentions
 from evalledger.identity.places import library_version, owner_of_module
 from evalledger.identity.sources import (
     Namespace,
@@ -32,18 +33,27 @@ from evalledger.ledger.secrets import is_secret_name
 from evalledger.ledger.values import value_hash
 
 _OWN_DECORATORS = ("agent", "tool", "grader")
+_ANY_VARIABLE = "<environment>"
 _GENERATED = ("<string>", "<attrs")
 
 
-class Walk:
-    """`is_tool` walks the code of a tool, for which the environment is the outside world: a value
-    that comes from it counts by the code that fetches it. `outside` names what to leave out."""
+Kind = Literal["code", "tool", "late tool"]
 
-    def __init__(self, constants: Constants, outside: Collection[str], is_tool: bool) -> None:
+
+class Walk:
+    """For a tool, the environment is the outside world. For one that was made in mid-trial, so is
+    any data that can change. `outside` names what to leave out."""
+
+    def __init__(self, constants: Constants, outside: Collection[str], kind: Kind) -> None:
         self.parts: dict[str, Part] = {}
         self.wrappers: list[FunctionType] = []  # evalledger's own, such as tools.
         self.files: list[Path] = []
-        self._constants, self._outside, self._is_tool = constants, outside, is_tool
+        self.functions: set[FunctionType] = set()  # Those that the code may call.
+        self._constants, self._outside = constants, outside
+        self._is_tool, self._is_late = kind != "code", kind == "late tool"
+        self._texts: set[str] = set()
+        self._mentioned: set[str] = set()
+        self._explaining = False
         self._unexplained = False
         self._labels: dict[Any, str] = {}
         self._queue: deque[Callable[[], None]] = deque()
@@ -52,15 +62,28 @@ class Walk:
         """`subject` is an agent, a tool or a grader: it holds its code as `function`."""
         for name, value in settings.items():
             self._value(name, value, None)
-        self._value("entry", subject.function, Holder(subject, "function"), called=True)
+        entry = subject.function
+        if isinstance(entry, MethodType):
+            self._value("entry", entry.__func__, None, called=True)
+            self._named(_where_bound(entry.__self__) or Holder(entry, "__self__"))
+        else:
+            self._value("entry", entry, Holder(subject, "function"), called=True)
         self._drain()
-        if self._unexplained and (holder := _where_bound(subject)):
+        if _ANY_VARIABLE in self._mentioned:  # It reads variables whose names it is passed.
+            for name in sorted(self._texts & os.environ.keys()):
+                self._variable(name)
+        if self._unexplained and (holder := _where_bound(entry)):
             self.parts["construction"] = Part(value_hash(self._made_by(holder)))
             self._drain()
 
     def _drain(self) -> None:
         while self._queue:
             self._queue.popleft()()
+            if not self._queue and "__subclasses__" in self._mentioned:
+                for kind in [key for key in self._labels if isinstance(key, type)]:
+                    subclasses: list[type] = type.__subclasses__(kind)
+                    for subclass in subclasses:
+                        self._reach(subclass, False)
 
     def _label(self, key: Any, label: str, fill: Callable[[str], None]) -> str:
         """Name a part when it is first met, and fill it in later, so that cycles end."""
@@ -75,6 +98,8 @@ class Walk:
 
     def _reach(self, code: FunctionType | type | ModuleType, called: bool) -> str | None:
         whose = owner(code)
+        if isinstance(code, FunctionType) and not self._explaining:
+            self.functions.add(code)
         if whose == "library":
             self._library(module_of(code))
         elif whose == "evalledger" and isinstance(code, FunctionType) and code not in self.wrappers:
@@ -107,7 +132,8 @@ class Walk:
         made_by = None
         if constant.opaque:
             made_by = self._made_by(holder) if holder else None
-            self._unexplained = self._unexplained or made_by is None
+            if made_by is None and not (holder and isinstance(holder.scope, dict)):
+                self._unexplained = True  # It was handed in, by whatever built the entry.
         text = None if is_secret_name(label.rpartition(" ")[2]) else constant.part.text
         self.parts[label] = Part(value_hash([constant.part.hash, reached, made_by]), text)
 
@@ -119,28 +145,33 @@ class Walk:
         if not statements or owner_of_module(namespace.get("__name__", "")) != "project":
             return None
         if not self._is_tool:
-            self.files += getattr(namespace.get("__loader__"), "reads", ())
+            self.files += [
+                path
+                for line, path in getattr(namespace.get("__loader__"), "reads", ())
+                if any(s.lineno <= line <= (s.end_lineno or 0) for s in statements)
+            ]
             home = Path(namespace["__file__"]).parent
             texts = [text for text in syntax.texts(statements) if text.isprintable()]
             self.files += filter(os.path.isfile, (home / text for text in texts))
-        return [syntax.normal(statements), self._uses(statements, namespace)]
+        self._explaining = True
+        used = self._uses(statements, namespace)
+        self._explaining = False
+        return [syntax.normal(statements), used]
 
     def _named(self, holder: Holder, called: bool = False) -> Any:
         """What a name stands for: the label of its part."""
         value = holder.get()
         if holder.name in self._outside:
             return None
-        if isinstance(value, ModuleType | type) or (
-            isinstance(value, FunctionType)
+        if issubclass(type(value), ModuleType | type) or (
+            type(value) is FunctionType
             and not hasattr(value, "__wrapped__")
             and not value.__closure__
         ):
             return self._reach(value, called) or value.__name__
 
         def fill(label: str) -> None:
-            scope = holder.scope
-            ambient = self._is_tool and not callable(value) and isinstance(scope, dict)
-            if ambient and is_ambient(scope, holder.name, set()):
+            if self._is_late and not callable(value) and not isinstance(value, SCALARS):
                 self.parts[label] = Part(value_hash(self._made_by(holder)))
             else:
                 self._value(label, value, holder, called)
@@ -151,7 +182,7 @@ class Walk:
         """Follow `a.b.c` through modules, so that only what is used of a module counts."""
         for name in use.names[1:]:
             module = holder.get()
-            if not isinstance(module, ModuleType) or name not in vars(module):
+            if not issubclass(type(module), ModuleType) or name not in vars(module):
                 break
             member = vars(module)[name]
             is_tool = isinstance(member, FunctionType) and owner(member) == "evalledger"
@@ -185,6 +216,7 @@ class Walk:
 
         found: dict[str, Any] = {}
         for use in syntax.uses(nodes):
+            self._mentioned.add(use.names[-1])
             if use.names[0] in ("globals", "eval", "exec") and use.names[0] not in namespace:
                 label = self._label(id(namespace), "module", lambda to: self._module(to, namespace))
                 found["globals"] = label
@@ -194,11 +226,15 @@ class Walk:
                 found[".".join(use.names)] = self._follow(holder, use)
         for key in syntax.environment_keys(nodes):
             named = holder_of(key.id) if isinstance(key, ast.Name) else None
-            self._variable(named.get() if named else getattr(key, "value", None))
+            name = named.get() if named else getattr(key, "value", None)
+            if isinstance(name, str):
+                self._variable(name)
+            else:
+                self._mentioned.add(_ANY_VARIABLE)
         return found
 
-    def _variable(self, name: Any) -> None:
-        if not isinstance(name, str) or self._is_tool or name in self._outside:
+    def _variable(self, name: str) -> None:
+        if self._is_tool or name in self._outside:
             return
         if is_secret_name(name):
             self._constants.scrub(os.environ.get(name))
@@ -218,7 +254,12 @@ class Walk:
         else:
             shape = bytecode(code)
             nodes = mentions(code)
-        self._constants.scrub(list(syntax.texts(nodes)))
+        texts = list(syntax.texts(nodes))
+        self._texts.update(texts)
+        self._constants.scrub(texts)
+        holder = namespace.get(code.co_qualname.partition(".")[0])
+        if isinstance(holder, type) and code.co_varnames[:1] in (("self",), ("cls",)):
+            self._reach(holder, False)  # A method can call any other of its class.
         used = self._uses(nodes, namespace, function)
         defaults = [
             self._named(Holder(function, name))
@@ -255,12 +296,16 @@ class Walk:
         self.parts[label] = Part(value_hash({n: self._named(Holder(namespace, n)) for n in names}))
 
 
-def _where_bound(subject: Any) -> Holder | None:
+def _where_bound(wanted: Any) -> Holder | None:
+    """A global that is `wanted`, or an agent or grader made of it, or a short list of such."""
     for module_name, module in list(sys.modules.items()):
         if type(module) is ModuleType and owner_of_module(module_name) == "project":
-            for name, value in vars(module).items():
-                if value is subject or value is subject.function:
-                    return Holder(vars(module), name)
+            for name, value in list(vars(module).items()):
+                items = value[:100] if type(value) in (list, tuple) else [value]
+                for item in items:
+                    is_ours = str(type(item).__module__).startswith("evalledger.")
+                    if item is wanted or (is_ours and getattr(item, "function", None) is wanted):
+                        return Holder(vars(module), name)
     return None
 
 
@@ -275,6 +320,8 @@ def _is_own(decorator: ast.expr, namespace: Namespace) -> bool:
 
 def _is_method(member: Any) -> bool:
     """Written by the user, where a dataclass's `__init__` differs between Python versions."""
+    if not hasattr(type(member), "__get__"):
+        return False
     inner = next(
         (getattr(member, n) for n in ("__func__", "fget", "func") if hasattr(member, n)), member
     )

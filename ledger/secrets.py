@@ -31,8 +31,14 @@ _KEYS = [  # (public prefix, secret part)
     ("hf_|gsk_", "[A-Za-z0-9]{30,}"),
     ("eyJ", rf"{_TOKEN}{{8,}}\.{_TOKEN}{{8,}}\.{_TOKEN}*"),
 ]
-_HEADERS = "proxy-authorization|x-api-key|api-key|x-auth-token|x-goog-api-key|set-cookie"
+_HEADERS = (
+    "proxy-authorization|set-cookie|api-key|(?:private|job)-token"
+    "|x-[a-z-]{0,30}(?:api-?key|(?:auth|access|security|session|vault|api)-token|secret)"
+)
 _AMBIGUOUS_HEADERS = "authorization|cookie"  # Also ordinary words, so the name alone is not enough.
+_PARAMETERS = (
+    "(?:(?:access|auth|api|refresh|id|private)[_-]?)?token|api[_-]?key|(?:client_)?secret|password"
+)
 _CONTEXTS = [  # (what comes before, secret, what comes after)
     ("(?i:bearer) ", f"{_BASE64}{{8,}}", ""),
     (
@@ -40,8 +46,12 @@ _CONTEXTS = [  # (what comes before, secret, what comes after)
         f"{_BASE64}{{8,}}",
         "",
     ),
+    (rf"(?i:{_AMBIGUOUS_HEADERS}|{_HEADERS})['\"]\]? ?[=,] ?b?['\"]", f"{_BASE64}{{8,}}", ""),
+    ("(?i:cookie): [\\w-]{1,40}=", f"{_BASE64}{{8,}}", ""),
     ('://[^/:@ "]{0,200}:', '[^/@ "]+', "@"),
-    ("[?&](?i:(?:access_|auth_|api_)?token|api[_-]?key|client_secret)=", "[\\w.~%+-]{8,}", ""),
+    ("https?://", f"{_TOKEN}{{16,}}", "@"),
+    (f"[?&](?i:{_PARAMETERS})=", "[\\w.~%+-]{8,}", ""),
+    ("[?&]key=", "[A-Za-z0-9]{16,}", ""),
     ("-----BEGIN [A-Z ]*PRIVATE KEY-----", r"[A-Za-z0-9+/=\s\\]{32,}", ""),
 ]
 _PREFIX = "|".join(prefix for prefix, _ in _KEYS)
@@ -49,13 +59,14 @@ _KEY = re.compile("|".join(f"(?<![A-Za-z0-9])(?:{prefix})({rest})" for prefix, r
 _IN_CONTEXT = re.compile("|".join(f"{a}({secret}){z}" for a, secret, z in _CONTEXTS), re.ASCII)
 _HEADER = re.compile(f"({_HEADERS})|{_AMBIGUOUS_HEADERS}", re.IGNORECASE)
 _SCHEME = re.compile("(?:basic|bearer|token) ", re.IGNORECASE)
-_WORD = re.compile("[A-Z]?[a-z]{1,18}[.]?")
+_WORD = re.compile("[A-Z]?[a-z]{1,18}(?:[-/][a-z]{1,12})?[.]?")
+_SLUG = re.compile("sk(?:-[a-z0-9]{1,15}){3,}")  # As likely to be a name as a key.
 _SECRET_NAME = re.compile(
     "(?:^|_)(?:KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|PAT|CREDENTIALS?)(?:_[0-9]+)?$"
     "|^PGPASSWORD$|SECRET_|API_KEY",
     re.IGNORECASE,
 )
-STAND_IN = re.compile(f"(?:{_PREFIX})?(REDACTED[EV][0-9A-F]{{31}})")
+STAND_IN = re.compile(f"(?:{_PREFIX})?(REDACTED[EVW][0-9A-F]{{31}})")
 
 # Every pattern above without its boundaries, to find in one quick pass the payloads that need work.
 _SUSPECT = "|".join(
@@ -76,8 +87,10 @@ def is_secret_name(name: str) -> bool:
 def _stand_in(secret: str, variable: str | None = None) -> str:
     key = _KEY.fullmatch(secret)
     prefix = secret[: key.start(key.lastindex or 0)] if key else ""
+    # Replay may take one V for another, after a rotation. It never does so with a W.
+    kind = "E" if variable else "W" if _SLUG.fullmatch(secret) else "V"
     code = digest(dumps(variable or secret))[:31].upper()
-    return f"{prefix}REDACTED{'E' if variable else 'V'}{code}"
+    return f"{prefix}REDACTED{kind}{code}"
 
 
 def map_text(data: Any, change: Callable[[str], str]) -> Any:
@@ -94,13 +107,14 @@ def map_text(data: Any, change: Callable[[str], str]) -> Any:
 def _find(data: Any, found: Found, within: str = "") -> None:
     secrets: list[str] = []
     if isinstance(data, str):
-        secrets += [match[0] for match in _KEY.finditer(data)]
+        keys = (match[0] for match in _KEY.finditer(data))
+        secrets += [k for k in keys if not (_SLUG.fullmatch(k) and k.replace("-", "").isalpha())]
         for match in _IN_CONTEXT.finditer(data):
             secret = match[match.lastindex or 0]
             if match[0].startswith("://"):  # A password may be a common word: replace it in place.
                 if not STAND_IN.search(secret):
                     found.setdefault(f":{secret}@", f":{_stand_in(secret)}@")
-            elif not _WORD.fullmatch(secret):  # "bearer certificates" is prose.
+            elif match[0][0] in "?&" or not _WORD.fullmatch(secret):  # "bearer bonds" is prose.
                 secrets.append(secret.rstrip("."))
     elif isinstance(data, list):
         if len(data) == 2 and isinstance(data[0], str) and isinstance(data[1], str):
@@ -108,8 +122,12 @@ def _find(data: Any, found: Found, within: str = "") -> None:
         for item in data:
             _find(item, found, within)
     elif isinstance(data, dict):
+        if isinstance(name := data.get("name"), str) and name != "name" and "value" in data:
+            _find({name: data["value"]}, found, within)
         for key, item in data.items():
-            if isinstance(item, str) and (header := _HEADER.fullmatch(key)):
+            if isinstance(item, list) and _HEADER.fullmatch(key):
+                _find([{key: one} for one in item], found, within)
+            elif isinstance(item, str) and (header := _HEADER.fullmatch(key)):
                 scheme = _SCHEME.match(item)
                 secret = item[scheme.end() :] if scheme else item
                 if len(secret) >= MIN_LENGTH and (
@@ -128,6 +146,8 @@ class Scrubber:
 
     def __init__(self, variables: tuple[tuple[str, str], ...]) -> None:
         self.environment: Found = {}
+        self.values: Found = {value: _stand_in(value, name) for name, value in variables[::-1]}
+        self._environment_size = 0
         for name, value in variables:
             for spelling in (
                 value,
@@ -152,6 +172,36 @@ class Scrubber:
             return data
         known = re.compile("|".join(map(re.escape, sorted(stand_ins, key=len, reverse=True))))
         return encode(map_text(value, lambda text: known.sub(lambda m: stand_ins[m[0]], text)))
+
+    def refreshed(self) -> "Scrubber":
+        """Cheap enough for every call: it looks again only if variables were added or removed."""
+        if self._environment_size == len(os.environ):
+            return self
+        current = scrubber()
+        current._environment_size = len(os.environ)
+        return current
+
+
+class TrialSecrets:
+    """The credentials that one trial has met."""
+
+    def __init__(self, base: Scrubber) -> None:
+        self.found: Found = {}
+        self._scrubber = base
+
+    def scrub(self, data: bytes) -> bytes:
+        self._scrubber = self._scrubber.refreshed()
+        return self._scrubber.scrub(data, self.found)
+
+    def reveal(self, data: bytes) -> bytes:
+        return reveal(data, self.found | self._scrubber.values) if b"REDACTED" in data else data
+
+
+def reveal(data: bytes, known: Found) -> bytes:
+    """Put back into encoded JSON the credentials that its reader holds anyway."""
+    for secret, stand_in in known.items():
+        data = data.replace(stand_in.encode(), encode(secret)[1:-1])
+    return data
 
 
 _scrubber_for = lru_cache(maxsize=4)(Scrubber)

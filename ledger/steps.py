@@ -42,6 +42,7 @@ class ToolError(Record, frozen=True):
     classes: list[str] = []
     args: Any = None
     attributes: Any = None
+    cause: "ToolError | None" = None
 
 
 class ToolCall(Record, frozen=True, tag="tool_called.v1"):
@@ -56,8 +57,9 @@ class ToolCall(Record, frozen=True, tag="tool_called.v1"):
     effect: Effect | None = None  # None in an import.
     ignore: list[str] = []
     version: str | None = None  # Of the tool's schema and code.
-    state: str | None = None  # Hash of the trial's state before the call; None when it is empty.
-    changes: Any = None  # The call's patch to {"state": ..., "arguments": ...}.
+    state: str | None = None  # Hash of what the trial owned before the call; None for nothing.
+    changes: Any = None  # The call's patch to "state", "arguments" and "files".
+    shared: Any = None  # Where the result and the state hold one and the same object.
     branch: Branch = []
     raced: bool = False  # It overlapped a write in time.
 

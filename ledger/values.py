@@ -8,7 +8,7 @@ anything: an instance of a class comes back as its fields, unless the caller reb
 import dataclasses
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -18,6 +18,7 @@ from pathlib import Path, PurePath
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -61,6 +62,17 @@ def _join(pieces: list[str | int]) -> str:
     return "".join(chr(piece) if isinstance(piece, int) else piece for piece in pieces)
 
 
+def _write_moment(moment: datetime) -> str:
+    zone = getattr(moment.tzinfo, "key", None)  # An offset alone would lose its clock changes.
+    return f"{moment.isoformat()}[{zone}]" if zone else moment.isoformat()
+
+
+def _read_moment(text: str) -> datetime:
+    stamp, _, zone = text.removesuffix("]").partition("[")
+    moment = datetime.fromisoformat(stamp)
+    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+
+
 _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     float: (repr, float),
     str: (_split_at_surrogates, _join),
@@ -68,7 +80,7 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     complex: (repr, complex),
     Decimal: (str, Decimal),
     UUID: (str, UUID),
-    datetime: (datetime.isoformat, datetime.fromisoformat),
+    datetime: (_write_moment, _read_moment),
     date: (date.isoformat, date.fromisoformat),
     time: (time.isoformat, time.fromisoformat),
     timedelta: (lambda t: [t.days, t.seconds, t.microseconds], lambda parts: timedelta(*parts)),
@@ -112,26 +124,39 @@ def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
+def _fields(value: Any, fields: Iterable[Any]) -> dict[str, Any]:
+    declared = {f.name: getattr(value, f.name) for f in fields if hasattr(value, f.name)}
+    return declared | {k: v for k, v in getattr(value, "__dict__", {}).items() if k[:2] != "__"}
+
+
+def _details(value: Any, depth: int) -> dict[str, Any]:
+    """What an object needs to be made again, beyond the contents that a grader sees."""
+    if hasattr(type(value), "model_construct"):
+        private = getattr(value, "__pydantic_private__", None)
+        return {"details": [sorted(value.model_fields_set), pack(private, depth)]}
+    return {"details": str(value.dtype)} if type(value).__module__ == "numpy" else {}
+
+
 def contents(value: Any) -> Any:
     """What an instance of a data-holding class holds; NotImplemented for any other object."""
     kind = type(value)
     if isinstance(value, Enum):
         return value.value
     if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        return _fields(value, dataclasses.fields(kind))
     if hasattr(kind, "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
+        return _fields(value, kind.__attrs_attrs__)
     if hasattr(kind, "model_construct"):  # pydantic
         return dict(value)
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
     for base in _BASES:
         if issubclass(kind, base):
             return base(value)
-    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
-        return value.tolist()
     return NotImplemented
 
 
@@ -172,7 +197,9 @@ def pack(value: Any, depth: int = 0) -> Any:
         return {TAG: "path", "value": pack(str(value))}
     if (held := contents(value)) is NotImplemented:
         return {TAG: "opaque", "class": class_name(kind)}
-    return {TAG: "object", "class": class_name(kind), "value": pack(held, depth)}
+    return {TAG: "object", "class": class_name(kind), "value": pack(held, depth)} | _details(
+        value, depth
+    )
 
 
 def as_data(packed: dict[str, Any], value: Any) -> Any:
@@ -249,6 +276,7 @@ def _normal(data: Any) -> Any:
             normal["value"].sort(key=encode_sorted)
         case "object":  # A module's name depends on how its file was loaded.
             normal["class"] = data["class"].partition(":")[2]
+            normal.pop("details", None)
     return normal
 
 

@@ -6,9 +6,11 @@ different branches of one fan-out are parallel: neither is before the other.
 
 import asyncio
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures._base import _AcquireFutures
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Branch
 
 if TYPE_CHECKING:
-    from evalledger.replay.session import Session
+    from evalledger.replay.session import Call, Session
 
 # Set while a run is in progress. Child processes inherit it, so that they refuse too.
 GUARD = "EVALLEDGER_TOOLS_GUARDED"
@@ -34,20 +36,20 @@ class StrayCall(InputError):
 
 
 class Strand:
-    """One thread or task of a trial. `in_tool` holds inside a recorded tool, whose own calls to
-    other tools are part of its answer."""
+    """One thread or task of a trial. `inside` is the recorded call that it is running, whose own
+    calls to other tools are part of its answer."""
 
-    __slots__ = ("branch", "children", "fan_out", "in_tool", "session")
+    __slots__ = ("branch", "children", "fan_out", "inside", "session")
 
-    def __init__(self, session: "Session", branch: Branch, in_tool: bool = False) -> None:
-        self.session, self.branch, self.in_tool = session, branch, in_tool
+    def __init__(self, session: "Session", branch: Branch, inside: "Call | None" = None) -> None:
+        self.session, self.branch, self.inside = session, branch, inside
         self.fan_out = self.children = 0
 
     def spawn(self) -> "Strand":
         if (loop := asyncio._get_running_loop()) is not None and not self.children:
             loop.call_soon(self.waited)  # It runs as soon as the parent awaits anything.
         self.children += 1
-        return Strand(self.session, [*self.branch, [self.fan_out, self.children]], self.in_tool)
+        return Strand(self.session, [*self.branch, [self.fan_out, self.children]], self.inside)
 
     def waited(self) -> None:
         if self.children:
@@ -60,9 +62,9 @@ strays: list[StrayCall] = []
 
 def refuse_stray(tool: str) -> StrayCall:
     stray = StrayCall(
-        f"Tool {tool} was called outside a trial (by a grader, another process, or a thread that "
-        "started before the run), where it can be neither recorded nor replayed, so it was not "
-        "run. Call it from the agent, or from a thread or task that the agent starts."
+        f"Tool {tool} was called outside a trial (on import, by a grader or another process, or by "
+        "a thread from before the run), where it can be neither recorded nor replayed, so it was "
+        "not run. Call it from the agent, or from a thread or task that the agent starts."
     )
     strays.append(stray)
     return stray
@@ -99,7 +101,13 @@ def _start(original: Callable[..., None]) -> Callable[..., None]:
                     run()
 
             thread.run = quietly  # type: ignore[method-assign]
-        original(thread)
+        token = current_strand.set(
+            None
+        )  # Starting waits on an event, but not for the thread's work.
+        try:
+            original(thread)
+        finally:
+            current_strand.reset(token)
 
     return start
 
@@ -134,11 +142,34 @@ def _wait(original: Callable[..., Any]) -> Callable[..., Any]:
     return wait
 
 
+def _wait_unless_stopped(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A miss ends the thread that met it. The agent must not wait for that thread for ever."""
+    is_queue = original.__name__ == "get"
+
+    def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if (strand := current_strand.get()) is None:
+            return original(self, *args, **kwargs)
+        strand.waited()
+        endless = all(given is None or given is True for given in (*args, *kwargs.values()))
+        if strand.branch or strand.inside or not endless:
+            return original(self, *args, **kwargs)
+        while not strand.session.closed:
+            with suppress(queue.Empty):
+                if (result := original(self, timeout=0.1)) or is_queue:
+                    return result
+        return strand.session.stop()
+
+    return wait
+
+
 _PATCHES: list[tuple[type, str, Callable[[Any], Any]]] = [
     (threading.Thread, "start", _start),
     (threading.Thread, "join", _wait),
     (ThreadPoolExecutor, "submit", _submit),
     (Future, "result", _wait),
+    (_AcquireFutures, "__enter__", _wait),  # The first step of `wait` and of `as_completed`.
+    (threading.Event, "wait", _wait_unless_stopped),
+    (queue.Queue, "get", _wait_unless_stopped),
     (asyncio.BaseEventLoop, "create_task", _create_task),
 ]
 _guard_lock = threading.Lock()

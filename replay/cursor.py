@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from evalledger.ledger.steps import Branch, are_parallel
-from evalledger.replay.keys import CallKey
+from evalledger.replay.keys import ANY_STATE, CallKey
 from evalledger.replay.recordings import START, Entry, Place, Recordings
 
 # A read that always gave one answer is served again, this often. An agent that asks more often
@@ -65,6 +65,11 @@ class Cursor:
         )
         return entry
 
+    def _in(self, history: str, state: str | None, key: CallKey, branch: Branch) -> Entry | None:
+        return self._at((history, state, key), branch) or self._at(
+            (history, ANY_STATE, key), branch
+        )
+
     def _counts(self, entry: Entry) -> bool:
         return entry.tape not in self._contradicted
 
@@ -73,7 +78,7 @@ class Cursor:
         for write, write_branch in reversed(self.writes):
             if not are_parallel(branch, write_branch):
                 break
-            if entry := self._at((write.history, write.call.state, key), branch):
+            if entry := self._in(write.history, write.call.state, key, branch):
                 return entry if entry.after is None else None
         return None
 
@@ -81,7 +86,7 @@ class Cursor:
         next_writes = self.recordings.next_write.get(self.history, {})
         for tape in self._preferred(next_writes):
             first = next_writes[tape]
-            if first.call.state != state or not first.call.branch:
+            if first.call.state not in (state, ANY_STATE) or not first.call.branch:
                 continue
             owed: list[Entry] = []
             for entry in self.recordings.tapes[tape][first.position :]:
@@ -106,7 +111,7 @@ class Cursor:
     ) -> tuple[Entry, list[Entry]] | None:
         """The answer to a call, and the entries whose changes to the state are now due."""
         due = []
-        if entry := self._at((self.history, state, key), branch):
+        if entry := self._in(self.history, state, key, branch):
             due = [entry]
         elif not branch:
             return None

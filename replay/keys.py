@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from evalledger.ledger.hashing import digest
-from evalledger.ledger.secrets import STAND_IN, Found, Scrubber
-from evalledger.ledger.values import TAG, canonical, decode
+from evalledger.ledger.secrets import STAND_IN
+from evalledger.ledger.values import TAG, canonical, encode
 
-OPAQUE = f'{{"{TAG}":"opaque"'.encode()
+ANY_STATE = "*"  # In place of a hash, for a parallel call that never looked at the state.
+_OPAQUE = f'{{"{TAG}":"opaque"'.encode()
 ROTATING = "REDACTED"  # In a key, in place of the one credential that a trial brings with it.
 
 
@@ -54,5 +54,12 @@ def call_key(tool: str, version: str | None, matched: Any, rotating: str | None)
     return CallKey(tool, version, text)
 
 
-def state_hash(state: bytes, scrubber: Scrubber, found: Found) -> str | None:
-    return None if state == b"{}" else digest(canonical(decode(scrubber.scrub(state, found))))
+def incomparable(tool: str, matched: Any) -> str | None:
+    """Why no recording can ever match these arguments, if none can."""
+    if _OPAQUE not in encode(matched):
+        return None
+    field = next((name for name, value in matched.items() if _OPAQUE in encode(value)), "")
+    return (
+        f"Argument {field} of {tool} is an object that cannot be compared. If it does not change "
+        f'the answer, declare ignore=["{field}"] on the tool.'
+    )

@@ -6,7 +6,7 @@ from typing import Any
 from evalledger.ledger.diffs import differences, spell, spell_path
 from evalledger.ledger.values import TAG, unpack
 from evalledger.replay.cursor import Cursor
-from evalledger.replay.keys import CallKey
+from evalledger.replay.keys import ANY_STATE, CallKey
 from evalledger.replay.recordings import Entry
 
 RECORD = "If the call is intended, record it with --tools record."
@@ -37,8 +37,10 @@ def _elsewhere(cursor: Cursor, same: list[Entry], state: str | None) -> str:
             f"It was recorded after {recorded}, but this trial made {made}. If one of those tools "
             'changes nothing, declare it effect="read".'
         )
-    if all(entry.call.state != state for entry in here):
-        return "It was recorded with a different trial.state, which may change its answer."
+    if all(entry.call.state not in (state, ANY_STATE) for entry in here):
+        return (
+            "It was recorded with a different trial.state or workdir, which may change its answer."
+        )
     if all(entry.call.raced for entry in here):
         return "It was recorded only in parallel with a write, which may have changed its answer."
     return "Its recorded answers are used up, or belong to a trial that saw other answers before."

@@ -5,10 +5,9 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from evalledger.ledger.secrets import Scrubber
-from evalledger.ledger.steps import ToolCall
-from evalledger.ledger.values import decode, dumps, encode, is_packed
-from evalledger.replay.context import Strand
+from evalledger.ledger.secrets import TrialSecrets
+from evalledger.ledger.steps import ToolCall, ToolError
+from evalledger.ledger.values import decode, dumps, encode, is_packed, loads_packed
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.foreign import (
     Foreign,
@@ -18,13 +17,12 @@ from evalledger.replay.foreign import (
     masked,
     written_to_state,
 )
-from evalledger.replay.keys import OPAQUE, call_key, credentials, split_ignored
+from evalledger.replay.keys import ANY_STATE, call_key, credentials, incomparable, split_ignored
 from evalledger.replay.misses import RECORD, explain_miss, spell_call
-from evalledger.replay.patches import apply_patch
 from evalledger.replay.recordings import Entry, pack_error
 from evalledger.replay.revive import CannotRevive, repacked, revive, revive_error
-from evalledger.replay.session import Attempt, Live, Session
-from evalledger.replay.toolbox import Rules, Toolbox
+from evalledger.replay.session import Call, Session
+from evalledger.replay.toolbox import Toolbox
 
 
 class Miss(Exception):
@@ -35,70 +33,61 @@ class ReplaySession(Session):
     def __init__(
         self,
         toolbox: Toolbox,
-        scrubber: Scrubber,
+        secrets: TrialSecrets,
         state: dict[str, Any],
         max_steps: int,
         cursor: Cursor,
     ) -> None:
-        super().__init__(toolbox, scrubber, state, max_steps, lambda _: None)
+        super().__init__(toolbox, secrets, state, max_steps)
         self._cursor = cursor
         self._start = dumps(state)
         self._rotating: str | None = None
         self._own_ignored: dict[str, dict[str, Any]] = {}  # By the history that a write led to.
         self._in_state: list[Foreign] = []
 
-    def _recorded(
-        self, name: str, rules: Rules, strand: Strand, arguments: dict[str, Any]
-    ) -> Attempt:
-        asked = dumps(arguments)
-        step = ToolCall(
-            name,
-            Raw(asked),
-            source="missed",
-            effect=rules.effect,
-            ignore=rules.ignore,
-            version=rules.version,
-            state=self._hash(self.state_now()),
-            branch=strand.branch,
-        )
-        try:
-            entry, result = self._answer(
-                step, decode(self._scrubber.scrub(asked, self._found)), arguments
-            )
-            answer = encode(result)
-            value = revive(result) if is_packed(answer) else decode(answer)
-            error = revive_error(entry.call.error) if entry.call.error else None
-        except (Miss, Leaked, CannotRevive) as reason:
-            self.steps.append(step)
-            self.miss(_why(reason, spell_call(name, decode(asked))))
-        self.steps.append(
-            replace(
-                step,
-                result=Raw(answer),
-                error=entry.call.error and repacked(entry.call.error),
-                source="replayed",
-            )
-        )
-        if error is not None:
-            raise error
-        return Attempt(value)
+    def _state(self) -> str | None:
+        return self.owned.hash(self.owned.snapshot())
 
-    def _answer(self, step: ToolCall, packed: Any, arguments: dict[str, Any]) -> tuple[Entry, Any]:
-        matched, ignored = split_ignored(packed, step.ignore)
-        text = encode(matched)
-        if OPAQUE in text:
-            field = next((k for k, v in matched.items() if OPAQUE in encode(v)), "")
-            raise Miss(
-                f"Argument {field} of {step.name} is an object that cannot be compared. If it "
-                f'does not change the answer, declare ignore=["{field}"] on the tool.'
-            )
+    def _begin(self, call: Call) -> None:
+        if call.rules.effect == "local":
+            if any(entry.call.changes for entry in self._cursor.ahead):
+                self.miss(f"{call.name} ran amid parallel writes of unknown effect. {RECORD}")
+            return
+        call.runs, state = False, self._state()
+        try:
+            recorded, answer = self._answer(call, state)
+            given = self.owned.reveal(answer)
+            call.result = revive(decode(given)) if is_packed(given) else decode(given)
+            if recorded.shared and not self._cursor.ahead:
+                call.result = self.owned.share(call.result, recorded.shared)
+            error = self._error(recorded.error) if recorded.error else None
+        except (Miss, Leaked, CannotRevive) as reason:
+            self.steps.append(call.step(b"null", None, source="missed", state=state))
+            self.miss(_why(reason, spell_call(call.name, decode(call.asked))))
+        step = call.step(answer, None, source="replayed", state=state)
+        if error is None:
+            self.steps.append(step)
+        else:
+            self.steps.append(replace(step, error=recorded.error and repacked(recorded.error)))
+            raise error
+
+    def _error(self, recorded: ToolError) -> Exception:
+        return revive_error(loads_packed(self.owned.reveal(encode(recorded)), ToolError))
+
+    def _answer(self, call: Call, state: str | None) -> tuple[ToolCall, bytes]:
+        """The recorded call and its result for this trial, once its changes have been made."""
+        asked = self._secrets.scrub(call.asked)
+        matched, ignored = split_ignored(decode(asked), call.rules.ignore)
+        if is_packed(asked) and (problem := incomparable(call.name, matched)):
+            raise Miss(problem)
         if self._rotating is None:
+            brought = credentials(encode(matched).decode())
             fixed = self._cursor.recordings.fixed_credentials
-            self._rotating = next((c for c in credentials(text.decode()) if c not in fixed), None)
-        key = call_key(step.name, step.version, matched, self._rotating)
-        served = self._cursor.serve(key, step.state, step.branch)
+            self._rotating = next((found for found in brought if found not in fixed), None)
+        key = call_key(call.name, call.rules.version, matched, self._rotating)
+        served = self._cursor.serve(key, state, call.strand.branch)
         if served is None:
-            raise Miss(explain_miss(self._cursor, key, matched, step.state))
+            raise Miss(explain_miss(self._cursor, key, matched, state))
         entry, due = served
         if entry.after is not None:
             self._own_ignored[entry.after] = ignored
@@ -107,13 +96,13 @@ class ReplaySession(Session):
             result = as_own(result, foreign)
             as_own(pack_error(entry.call), foreign)
         for change in due:
-            if change is not entry and change.call.state != self._hash(self.state_now()):
+            if change is not entry and change.call.state not in (ANY_STATE, self._state()):
                 raise Miss(f"Parallel calls left trial.state unlike their recording. {RECORD}")
             if patch := change.call.changes:
                 own = ignored if change is entry else self._own_ignored.get(change.after or "", {})
                 self._in_state += written_to_state(patch, self._foreign(change, own))
-                apply_patch({"state": self.state, "arguments": arguments}, patch)
-        return entry, result
+                self.owned.apply(decode(self.owned.reveal(encode(patch))), call.arguments)
+        return entry.call, encode(result)
 
     def _foreign(self, entry: Entry, ignored: dict[str, Any]) -> list[Foreign]:
         pairs = [(write, self._own_ignored.get(write.after or "", {})) for write in entry.carried]
@@ -124,20 +113,13 @@ class ReplaySession(Session):
             for value in foreign_values(recorded.key.tool, recorded.ignored, own)
         ]
 
-    def _local(self, call: Live) -> Attempt:
-        if any(entry.call.changes for entry in self._cursor.ahead):
-            self.miss(
-                f"{call.name} ran amid parallel writes whose changes are not known yet. {RECORD}"
-            )
-        return call
-
-    def ended(self, call: Live, error: BaseException | None) -> None:
-        super().ended(call, error)
-        if self._in_state and written_to_state([[[], decode(dumps(call.result))]], self._in_state):
+    def _end(self, call: Call, result: bytes, error: BaseException | None) -> ToolCall:
+        if self._in_state and written_to_state([[[], decode(result)]], self._in_state):
             self.miss(
                 f"{call.name} read another trial's value of an ignored argument from trial.state. "
                 "Stop ignoring that argument."
             )
+        return call.step(result, error)
 
     def close(self) -> Raw:
         final = super().close()

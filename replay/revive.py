@@ -10,13 +10,15 @@ from collections import Counter, OrderedDict
 from contextlib import suppress
 from enum import Enum
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from evalledger.ledger.steps import ToolError
-from evalledger.ledger.values import TAG, class_name, encode, snapshot, unpack
+from evalledger.ledger.values import TAG, class_name, decode, encode, snapshot, unpack
 from evalledger.replay.context import current_strand
+
+_VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 
 class CannotRevive(Exception):
@@ -46,7 +48,9 @@ def loaded_class(name: str, base: type = object) -> type | None:
 
 def _build(packed: dict[str, Any], value: Any) -> Any:
     name = packed.get("class", "")
-    kind: Any = loaded_class(name) if packed[TAG] == "object" else None
+    kind: Any = None
+    if packed[TAG] == "object":  # A generic model, `Page[Order]`, may exist only as `Page`.
+        kind = loaded_class(name) or loaded_class(name.partition("[")[0])
     if kind is None:
         raise CannotRevive(name)
     if issubclass(kind, Enum) or kind in (Counter, OrderedDict):
@@ -57,13 +61,16 @@ def _build(packed: dict[str, Any], value: Any) -> Any:
             object.__setattr__(instance, field, item)
         return instance
     if hasattr(kind, "model_construct"):
-        return kind.model_construct(**value)
+        given, private = packed["details"]
+        instance = kind.model_construct(_fields_set=set(given), **value)
+        object.__setattr__(instance, "__pydantic_private__", revive(private))
+        return instance
     if issubclass(kind, msgspec.Struct) or kind is SimpleNamespace:
         return kind(**value)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return tuple.__new__(kind, value)
-    if kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
-        return kind(value)
+    if kind.__module__ == "numpy":
+        return sys.modules["numpy"].array(value, packed["details"])[()]
     raise CannotRevive(name)
 
 
@@ -71,8 +78,22 @@ def revive(packed: Any) -> Any:
     return unpack(packed, _build)
 
 
-def capture(error: Exception) -> ToolError:
-    args = error.args
+def why_not_revivable(data: bytes, what: str) -> str | None:
+    try:
+        revive(decode(data))
+    except (CannotRevive, TypeError, ValueError) as error:
+        return (
+            f"{what} holds an object that cannot be recorded ({error}). Use plain data, a "
+            "dataclass or a pydantic model."
+        )
+    return None
+
+
+def capture(error: Exception, depth: int = 0) -> ToolError:
+    args, cause = error.args, error.__cause__
+    if class_name(type(error)) == _VALIDATION_ERROR:
+        invalid: Any = error
+        args = (invalid.title, invalid.errors(include_url=False))
     if isinstance(error, OSError) and error.filename is not None:
         args = (*args, error.filename)
     return ToolError(
@@ -81,6 +102,7 @@ def capture(error: Exception) -> ToolError:
         classes=[class_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
         args=snapshot(list(args)),
         attributes=snapshot(vars(error)),
+        cause=capture(cause, depth + 1) if isinstance(cause, Exception) and depth < 5 else None,
     )
 
 
@@ -88,7 +110,7 @@ def repacked(error: ToolError) -> ToolError:
     """A recorded error, whose values are packed already, ready to be stored again."""
     fields = ("message", "args", "attributes")
     frozen = {name: msgspec.Raw(encode(getattr(error, name))) for name in fields}
-    return msgspec.structs.replace(error, **frozen)
+    return msgspec.structs.replace(error, **frozen, cause=error.cause and repacked(error.cause))
 
 
 def _lenient(packed: dict[str, Any], value: Any) -> Any:
@@ -119,7 +141,14 @@ class _Unrecorded:
 
 
 def revive_error(recorded: ToolError) -> Exception:
-    """An error of the same class, with the same text, arguments and attributes."""
+    """An error of the same class, with the same text, arguments, attributes and cause."""
+    error = _same_error(recorded)
+    if recorded.cause:
+        error.__cause__ = revive_error(recorded.cause)
+    return error
+
+
+def _same_error(recorded: ToolError) -> Exception:
     message = unpack(recorded.message)
     loaded = (loaded_class(name, BaseException) for name in recorded.classes)
     kind: Any = next((k for k in loaded if k and issubclass(k, Exception)), Exception)
@@ -127,6 +156,8 @@ def revive_error(recorded: ToolError) -> Exception:
     native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
 
     def make(of: Any) -> Exception:
+        if class_name(of) == _VALIDATION_ERROR:
+            return cast(Exception, of.from_exception_data(*args))
         error: Exception = native.__new__(of, *args)
         native.__init__(error, *args)  # Never the class's own, which may want other arguments.
         vars(error).update(unpack(recorded.attributes or {}, _lenient))

@@ -1,4 +1,4 @@
-"""The steps of one trial, and its tool calls when they run for real."""
+"""The steps of one trial, and the ways in which it can end early."""
 
 import os
 from collections.abc import Callable
@@ -9,101 +9,99 @@ from msgspec import Raw
 
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.errors import InputError, StoreError
-from evalledger.ledger.secrets import Found, Scrubber
+from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.steps import Step, ToolCall
-from evalledger.ledger.values import decode, dumps, encode, snapshot
+from evalledger.ledger.values import snapshot
+from evalledger.replay.belongings import Belongings
 from evalledger.replay.context import Strand, TrialStopped, current_strand, refuse_stray
-from evalledger.replay.keys import OPAQUE, state_hash
-from evalledger.replay.patches import make_patch
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Rules, Toolbox
 from evalledger.replay.tools import Tool
 
-_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
-class Attempt:
-    """One call. The tool's wrapper enters it, runs the function if `runs`, and returns `result`."""
+class Call:
+    """The tool's wrapper enters it, runs the function if `runs`, and returns `result`."""
 
-    __slots__ = ("result",)
-    runs = False
-
-    def __init__(self, result: Any) -> None:
-        self.result = result
-
-    def __enter__(self) -> "Attempt":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        return None
-
-
-class Live(Attempt):
-    __slots__ = ("arguments", "before", "name", "raced", "rules", "strand", "tokens")
     runs = True
+    result: Any = None
+    touched = False  # It was given the trial or its state, or asked for them.
+    overlapped = raced = False  # With any call; with one where either was a write.
 
     def __init__(self, name: str, rules: Rules, strand: Strand, arguments: dict[str, Any]) -> None:
         self.name, self.rules, self.strand, self.arguments = name, rules, strand, arguments
-        self.before = dumps(arguments)
-        self.raced = False
-        self.result = None
+        self.asked = strand.session.owned.dumps(arguments)
 
-    def __enter__(self) -> Attempt:
-        if self.rules.effect != "local":  # What a recorded tool reads and calls is the world's.
-            inside = Strand(self.strand.session, [], in_tool=True)
-            self.tokens = current_strand.set(inside), current_watcher.set(None)
+    def __enter__(self) -> "Call":
+        if self.runs and self.rules.effect != "local":  # What it reads and calls is the world's.
+            inside = Strand(self.strand.session, [], self)
+            self._tokens = current_strand.set(inside), current_watcher.set(None)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self.rules.effect != "local":
-            current_strand.reset(self.tokens[0])
-            current_watcher.reset(self.tokens[1])
-        self.strand.session.ended(self, error)
+        if self.runs:
+            if self.rules.effect != "local":
+                current_strand.reset(self._tokens[0])
+                current_watcher.reset(self._tokens[1])
+            self.strand.session.ended(self, error)
+
+    def step(self, result: bytes, error: BaseException | None, **fields: Any) -> ToolCall:
+        if error is not None:  # One that was cancelled may or may not have taken effect.
+            fields |= (
+                {"error": capture(error)}
+                if isinstance(error, Exception)
+                else {"source": "unanswered"}
+            )
+        rules = self.rules
+        return ToolCall(
+            self.name,
+            Raw(self.asked),
+            Raw(result),
+            effect=rules.effect,
+            ignore=rules.ignore,
+            version=rules.version,
+            branch=self.strand.branch,
+            **fields,
+        )
 
 
 class Session:
     """A trial ends early in one of three ways, each of which holds even if the agent catches
     TrialStopped: a `missed` call, the agent's `failure`, or a `fatal` error that ends the run."""
 
-    def __init__(
-        self,
-        toolbox: Toolbox,
-        scrubber: Scrubber,
-        state: dict[str, Any],
-        max_steps: int,
-        before_first_write: Callable[[str], None],
-    ) -> None:
-        self.trial: Any = None
-        self.state = state
-        self.steps: list[Step] = []
-        self.missed: str | None = None
-        self.failure: str | None = None
-        self.fatal: Exception | None = None
-        self.wrote = False
-        self.unrecordable: str | None = None  # The first tool whose answer could not be stored.
-        self.closed = False
-        self._toolbox, self._scrubber, self._max_steps = toolbox, scrubber, max_steps
-        self._before_first_write = before_first_write
-        self._found: Found = {}
-        self.lock = RLock()
-        self._process = os.getpid()
-        self._running: list[Live] = []
-        self._state_before = b""
-        self._hashed: tuple[bytes, str | None] = (b"{}", None)
+    trial: Any = None
+    missed: str | None = None
+    failure: str | None = None
+    fatal: Exception | None = None
+    unrecordable: str | None = None  # Why this trial could never be replayed.
+    wrote = closed = False
 
-    def _stop(self) -> NoReturn:
-        self.closed = True
+    def __init__(
+        self, toolbox: Toolbox, secrets: TrialSecrets, state: dict[str, Any], max_steps: int
+    ) -> None:
+        self.owned = Belongings(state, secrets)
+        self.steps: list[Step] = []
+        self.on_stop: Callable[[], object] = lambda: None
+        self._toolbox, self._secrets, self._max_steps = toolbox, secrets, max_steps
+        self._lock = RLock()
+        self._process = os.getpid()
+
+    def stop(self) -> NoReturn:
+        if not self.closed:
+            self.closed = True
+            self.on_stop()
         raise TrialStopped(self.missed or self.failure or self.fatal or "The trial is over.")
 
     def miss(self, why: str) -> NoReturn:
         self.missed = self.missed or why
-        self._stop()
+        self.stop()
 
     def _admit(self) -> None:
         if not self.closed and len(self.steps) >= self._max_steps:
             self.failure = f"The agent passed its limit of {self._max_steps} steps."
         if self.closed or self.failure:
-            self._stop()
+            self.stop()
 
     def add(self, step: Step) -> None:
         self._admit()
@@ -113,114 +111,64 @@ class Session:
         self.add(ToolCall(name, snapshot(arguments), error=capture(error), source="rejected"))
         raise error
 
-    def state_now(self) -> bytes:
-        while self.state:
-            try:
-                return dumps(self.state)
-            except RuntimeError as error:  # A parallel tool changed it while it was being read.
-                if "changed size" not in str(error) and "keys changed" not in str(error):
-                    raise
-        return b"{}"
-
-    def _hash(self, state: bytes) -> str | None:
-        if state != self._hashed[0]:
-            self._hashed = state, state_hash(state, self._scrubber, self._found)
-        return self._hashed[1]
-
     def call(
         self, tool: Tool, strand: Strand, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Attempt:
+    ) -> Call:
         if os.getpid() != self._process:
             raise refuse_stray(tool.name)
         try:
-            bound = tool.bind(args, kwargs)
+            arguments = tool.bind(args, kwargs)
         except TypeError as error:
             given = {**{str(place): value for place, value in enumerate(args)}, **kwargs}
             self.reject(tool.name, given, TypeError(f"{tool.name}() {error}"))
-        arguments = bound
-        if not _IMMUTABLE.issuperset(map(type, bound.values())):
+        touched = False
+        if not IMMUTABLE.issuperset(map(type, arguments.values())):
             # The trial and its state are context: the key covers them already.
+            state = self.owned.state
+            touched = any(value is state or value is self.trial for value in arguments.values())
             arguments = {
-                name: "<trial.state>" if value is self.state else value
-                for name, value in bound.items()
+                name: "<trial.state>" if value is state else value
+                for name, value in arguments.items()
                 if value is not self.trial
             }
         if strand.children:
             strand.waited()
-        with self.lock:
+        with self._lock:
             self._admit()
             try:
-                rules = self._toolbox.rules_for(tool)
-                if rules.effect == "local":
-                    return self._local(Live(tool.name, rules, strand, arguments))
-                return self._recorded(tool.name, rules, strand, arguments)
+                call = Call(tool.name, self._toolbox.rules_for(tool), strand, arguments)
+                call.touched = touched or call.rules.is_late
+                self._begin(call)
             except (InputError, StoreError) as error:
                 self.fatal = error
-                self._stop()
-
-    def _local(self, call: Live) -> Attempt:
+                self.stop()
         return call
 
-    def _recorded(
-        self, name: str, rules: Rules, strand: Strand, arguments: dict[str, Any]
-    ) -> Attempt:
-        call = Live(name, rules, strand, arguments)
-        if rules.effect == "write" and not self.wrote:
-            self._before_first_write(name)
-            self.wrote = True
-        if not self._running:
-            self._state_before = self.state_now()
-        for other in self._running:
-            if "write" in (rules.effect, other.rules.effect):
-                call.raced = other.raced = True
-        self._running.append(call)
-        return call
-
-    def ended(self, call: Live, error: BaseException | None) -> None:
-        """Steps stand in the order in which calls ended. So do the changes to the state."""
-        with self.lock:
+    def ended(self, call: Call, error: BaseException | None) -> None:
+        """Steps stand in the order in which calls ended. So do their changes to the state."""
+        with self._lock:
             try:
-                step = self._step(call, error)
+                step = self._end(call, self.owned.dumps(call.result), error)
             except InputError as problem:
                 self.fatal = InputError(f"Tool {call.name}: {problem}")
-                self._stop()
+                self.stop()
             if not self.closed:
                 self.steps.append(step)
 
-    def _step(self, call: Live, error: BaseException | None) -> ToolCall:
-        result, rules = dumps(call.result), call.rules
-        state = changes = None
-        if rules.effect != "local":
-            self._running.remove(call)
-            before, after = self._state_before, self.state_now()
-            state, self._state_before = self._hash(before), after
-            changes = _changes("state", before, after)
-            if not _IMMUTABLE.issuperset(map(type, call.arguments.values())):
-                changes += _changes("arguments", call.before, dumps(call.arguments))
-            if OPAQUE in result or OPAQUE in after:
-                self.unrecordable = self.unrecordable or call.name
-        answered = error is None or isinstance(error, Exception)
-        return ToolCall(
-            name=call.name,
-            arguments=Raw(call.before),
-            result=Raw(result),
-            error=capture(error) if isinstance(error, Exception) else None,
-            source="live" if answered else "unanswered",
-            effect=rules.effect,
-            ignore=rules.ignore,
-            version=rules.version,
-            state=state,
-            changes=Raw(encode(changes)) if changes else None,
-            branch=call.strand.branch,
-            raced=call.raced,
-        )
+    def _begin(self, call: Call) -> None:
+        """Get ready to run the call, or answer it."""
+        raise NotImplementedError
+
+    def _end(self, call: Call, result: bytes, error: BaseException | None) -> ToolCall:
+        """The step for a call that ran."""
+        raise NotImplementedError
 
     def close(self) -> Raw:
         """Refuse further calls, and return the final state."""
-        with self.lock:
+        with self._lock:
             self.closed = True
-            return Raw(self.state_now())
-
-
-def _changes(part: str, before: bytes, after: bytes) -> list[list[Any]]:
-    return [] if before == after else make_patch({part: decode(before)}, {part: decode(after)})
+            try:
+                return Raw(self.owned.dumps(self.owned.state))
+            finally:
+                if self.owned.folder:
+                    self.owned.folder.remove()

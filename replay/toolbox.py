@@ -18,6 +18,7 @@ class Rules(NamedTuple):
     effect: Effect
     ignore: list[str]
     version: str
+    is_late: bool = False  # It was made in mid-trial, so it may hold the trial itself.
 
 
 class Toolbox:
@@ -39,7 +40,9 @@ class Toolbox:
         tool = tool_of(function)
         return tool is not None and tool.wrapper is function and self._effect(tool) != "local"
 
-    def _inspect(self, tool: Tool) -> tuple[Rules, ToolSchema, Definition, Fingerprint]:
+    def _inspect(
+        self, tool: Tool, is_late: bool = False
+    ) -> tuple[Rules, ToolSchema, Definition, Fingerprint]:
         ignore = self._declared.get(tool.name, Declaration()).ignore
         effect, ignore = self._effect(tool), tool.ignore if ignore is None else ignore
         tool.check(effect, ignore)
@@ -49,10 +52,10 @@ class Toolbox:
             settings={"parameters": schema.parameters},
             files=tool.files,
             outside=tool.outside,
-            is_tool=True,
+            kind="late tool" if is_late else "tool",
         )
         definition = code.definition()
-        return Rules(effect, ignore, definition.hash), schema, definition, code
+        return Rules(effect, ignore, definition.hash, is_late), schema, definition, code
 
     def add(self, tool: Tool) -> None:
         if self.tools.setdefault(tool.name, tool) is not tool:
@@ -73,7 +76,7 @@ class Toolbox:
             if tool not in self._late:
                 token = current_watcher.set(None)
                 try:
-                    self._late[tool] = self._inspect(tool)[0]
+                    self._late[tool] = self._inspect(tool, is_late=True)[0]
                 finally:
                     current_watcher.reset(token)
             return self._late[tool]

@@ -112,7 +112,7 @@ class Tool:
             strand = current_strand.get()
             if strand is None and self.effect != "local" and GUARD in os.environ:
                 raise refuse_stray(self.name)
-            return None if strand is None or strand.in_tool else strand
+            return None if strand is None or strand.inside else strand
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if (strand := calling_strand()) is None:

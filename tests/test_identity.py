@@ -3,6 +3,7 @@
 import importlib
 import shutil
 import sys
+import textwrap
 
 import pytest
 
@@ -372,3 +373,82 @@ def test_a_file_that_a_grader_looked_for_counts_once_it_exists(project):
     project.write("gold/t0", "goodbye")
 
     assert evalledger.rescore("latest", "g.py:rule").runs[0].pass_rate == 0
+
+
+HIDDEN_INPUTS = {
+    "a file read into a library's object": """
+        import configparser
+        C = configparser.ConfigParser()
+        C.read(HERE / "conf" / "word.ini")
+        rule = lambda t: C["a"]["word"] == t.output
+    """,
+    "a default factory": """
+        from collections import defaultdict
+        WORDS = defaultdict(lambda: "hello")
+        rule = lambda t: WORDS["any"] == t.output
+    """,
+    "a registered implementation": """
+        from functools import singledispatch
+        word = singledispatch(lambda value: None)
+        word.register(str, lambda value: "hello")
+        rule = lambda t: word("") == t.output
+    """,
+    "a subclass": """
+        class Rule: pass
+        class Greeting(Rule):
+            word = "hello"
+        rule = lambda t: all(r.word == t.output for r in Rule.__subclasses__())
+    """,
+    "an object set up by a call": """
+        ENV = jinja2.Environment()
+        def set_up(env):
+            env.globals["word"] = "hello"
+        set_up(ENV)
+        rule = lambda t: ENV.from_string("{{ word }}").render() == t.output
+    """,
+    "an object set through global": """
+        def set_up(word):
+            global T
+            T = jinja2.Template(word)
+        set_up("hello")
+        rule = lambda t: T.render() == t.output
+    """,
+    "an object from a star import": """
+        from shared_template import *
+        rule = lambda t: T.render() == t.output
+    """,
+    "an object in a closure": """
+        def says(template):
+            return lambda t: template.render() == t.output
+        rule = [says(jinja2.Template("hello"))]
+    """,
+    "a template that another grader loaded first": """
+        ENV = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE / "conf"))
+        def first(t):
+            return bool(ENV.get_template("word.ini"))
+        def second(t):
+            return t.output in ENV.get_template("word.ini").render()
+        rule = [first, second]
+    """,
+    "a variable read through a helper": """
+        import os
+        def setting(name):
+            return os.environ[name]
+        rule = lambda t: setting("WORD") == t.output
+    """,
+}
+
+
+@pytest.mark.parametrize("code", HIDDEN_INPUTS.values(), ids=HIDDEN_INPUTS)
+def test_no_stale_verdict_is_served_when_a_less_visible_input_changes(project, monkeypatch, code):
+    def pass_rate_with(word):
+        opening = "import jinja2, pathlib\nHERE = pathlib.Path(__file__).parent"
+        project.write("g.py", opening + textwrap.dedent(code).replace("hello", word))
+        project.write("conf/word.ini", f"[a]\nword = {word}")
+        project.write("shared_template.py", f"import jinja2\nT = jinja2.Template({word!r})")
+        monkeypatch.setenv("WORD", word)
+        return evalledger.rescore("latest", "g.py:rule").runs[0].pass_rate
+
+    project.run(lambda t: "hello")
+
+    assert [pass_rate_with("hello"), pass_rate_with("other")] == [1, 0]

@@ -1,10 +1,11 @@
 """Tool calls from the threads and tasks that an agent starts."""
 
 import asyncio
+import queue
 import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -190,3 +191,64 @@ def test_a_call_in_parallel_with_its_precondition_is_not_after_it(project):
         await asyncio.gather(call(look), call(book, "a"))
 
     assert project.record(agent, only_after("book", "look")).pass_rate == 0
+
+
+def test_a_wait_on_futures_orders_calls(project):
+    def waited_in_turn(names):
+        with ThreadPoolExecutor(3) as pool:
+            for name in names:
+                wait([pool.submit(book, name)])
+
+    project.record(lambda t: waited_in_turn("ab"))
+
+    assert project.run(lambda t: waited_in_turn("ba")).unreplayable == 1
+
+
+def test_branches_that_keep_their_results_in_the_state_replay(project):
+    @tool(effect="read")
+    async def fetch(name):
+        await asyncio.sleep(0.002 * "cba".index(name))
+        return name.upper()
+
+    async def agent(trial):
+        async def keep(name):
+            trial.state[name] = await fetch(name)
+
+        await asyncio.gather(*map(keep, "abc"))
+
+    project.record(agent)
+
+    assert project.run(agent).unreplayable == 0
+    assert project.trials()[0].final_state == {"a": "A", "b": "B", "c": "C"}
+
+
+def waits_on_a_thread(name):
+    def agent(trial):
+        answers = queue.Queue()
+        threading.Thread(target=lambda: answers.put(book(name))).start()
+        return answers.get()
+
+    return agent
+
+
+def waits_on_a_task(name):
+    async def agent(trial):
+        answers = asyncio.Queue()
+
+        async def work():
+            answers.put_nowait(book(name))
+
+        task = asyncio.create_task(work())
+        task.add_done_callback(asyncio.Task.exception)
+        return await answers.get()
+
+    return agent
+
+
+@pytest.mark.parametrize("agent_booking", [waits_on_a_thread, waits_on_a_task])
+def test_a_miss_on_a_branch_ends_an_agent_that_waits_for_it(project, agent_booking):
+    project.suite(2)
+    project.record(agent_booking("a"))
+
+    assert project.run(agent_booking("a")).unreplayable == 0
+    assert project.run(agent_booking("b"), concurrency=1).unreplayable == 2

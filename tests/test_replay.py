@@ -2,13 +2,17 @@
 
 import asyncio
 import enum
+import functools
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
+import numpy
 import pydantic
 import pytest
 
@@ -478,7 +482,9 @@ def test_a_result_that_cannot_be_recorded_stops_the_recording(project):
 
 
 def test_an_argument_that_cannot_be_compared_never_matches(project, lookup):
-    project.record(lambda t: lookup("a", object()))
+    with pytest.raises(InputError, match="Argument n of lookup is an object"):
+        project.record(lambda t: lookup("a", object()))
+    project.record(lambda t: lookup("a"))
 
     project.run(lambda t: lookup("a", object()))
 
@@ -539,3 +545,182 @@ def test_a_wrong_declaration_is_refused():
         tool(lambda note: None, ignore=["nte"])
     with pytest.raises(InputError, match="Decorate it with @tool"):
         evalledger.agent(tools=[len])
+
+
+def test_an_agent_that_could_reach_the_bare_function_is_refused(project):
+    project.write("shop.py", "def refund():\n    open('paid', 'w')")
+    project.write("bot.py", "from shop import refund\ndef answer():\n    refund()")
+    project.write(
+        "evals.py",
+        """
+        import bot, shop
+        from evalledger import agent, tool
+        shop.refund = tool(shop.refund)
+        support = agent(lambda trial: bot.answer(), tools=[shop.refund])
+        """,
+    )
+    with pytest.raises(InputError, match="reaches refund unwrapped"):
+        project.run("evals.py:support")
+
+    project.edit("evals.py", "shop.refund = tool", "shop.refund = bot.refund = tool")
+    project.record("evals.py:support")
+    (project.folder / "paid").unlink()
+
+    assert project.run("evals.py:support").tool_calls == 1
+    assert not (project.folder / "paid").exists()
+
+
+def test_a_tool_called_on_import_does_not_run(project):
+    project.write("a.py", "import evalledger\nevalledger.tool(lambda: open('paid', 'w'))()")
+
+    with pytest.raises(InputError, match=r"a\.py, line 2: Tool <lambda> was called outside"):
+        project.run("a.py:agent")
+    assert not (project.folder / "paid").exists()
+
+
+def test_calling_by_name_goes_through_decorators_outside_the_tool(project):
+    refund = tool(lambda amount: "paid", name="refund")
+
+    @functools.wraps(refund)
+    def capped(amount):
+        return "denied" if amount > 50 else refund(amount)
+
+    project.record(evalledger.agent(lambda t: t.call("refund", {"amount": 100}), tools=[capped]))
+
+    assert project.outputs() == ["denied"]
+
+
+def test_what_a_tool_does_to_the_working_folder_is_replayed(project):
+    @tool
+    def convert(source):
+        (source.parent / "out").mkdir()
+        target = source.parent / "out" / "b.txt"
+        target.write_text(source.read_text().upper())
+        source.unlink()
+        return str(target)
+
+    def agent_writing(text):
+        def agent(trial):
+            (trial.workdir / "a.txt").write_text(text)
+            made = Path(convert(trial.workdir / "a.txt"))
+            return [made.read_text(), [path.name for path in trial.workdir.iterdir()]]
+
+        return agent
+
+    project.record(agent_writing("hello"))
+
+    project.run(agent_writing("hello"))
+    assert project.outputs() == [["HELLO", ["out"]]]
+    assert project.run(agent_writing("other")).unreplayable == 1
+
+
+def test_a_result_that_is_part_of_the_state_stays_part_of_it(project):
+    @tool
+    def open_cart():
+        return {"cart": current_trial().state.setdefault("cart", [])}
+
+    def agent(trial):
+        open_cart()["cart"].append("lamp")
+
+    project.record(agent)
+    project.run(agent)
+
+    assert project.trials()[0].final_state == {"cart": ["lamp"]}
+
+
+@dataclass
+class Line:
+    cents: int
+
+    def __post_init__(self):
+        self.doubled = 2 * self.cents
+
+
+class Profile(pydantic.BaseModel):
+    name: str = "nobody"
+    age: int = 0
+    _etag: str = ""
+
+
+def test_replayed_objects_behave_as_the_real_ones_did(project):
+    @tool(effect="read")
+    def fetch():
+        profile = Profile(age=3)
+        profile._etag = "v7"
+        moment = datetime(2025, 3, 8, 12, tzinfo=ZoneInfo("America/New_York"))
+        return Line(5), profile, moment, numpy.array([1, 2], "float32"), pydantic.RootModel[int](4)
+
+    @tool(effect="read")
+    def parse():
+        try:
+            Profile(age="old")
+        except pydantic.ValidationError as error:
+            raise RuntimeError("bad") from error
+
+    def agent(trial):
+        line, profile, moment, array, root = fetch()
+        try:
+            parse()
+        except RuntimeError as error:
+            why = error.__cause__.errors()[0]["type"]
+        given = profile.model_dump(exclude_unset=True)
+        later = (moment + timedelta(days=2)).isoformat()
+        return [line.doubled, given, profile._etag, later, str(array.dtype), root.root, why]
+
+    project.record(agent)
+    project.run(agent)
+
+    assert project.outputs() == [
+        [10, {"age": 3}, "v7", "2025-03-10T12:00:00-04:00", "float32", 4, "int_parsing"]
+    ]
+
+
+SETTINGS_TOOL = """
+    import os, time
+    from dataclasses import dataclass
+    from evalledger import tool
+
+    @dataclass
+    class Settings:
+        url: str = os.environ.get("SHOP_URL")
+        factor: int = 1
+
+    def connect(url=os.environ.get("SHOP_URL")):
+        pass
+
+    class Shop:
+        def __init__(self, url):
+            self.url, self.opened = url, time.monotonic()
+        def rounded(self, amount):
+            return round(amount)
+        def refund(self, amount):
+            connect()
+            return self.rounded(amount * settings.factor)
+
+    settings, shop = Settings(), Shop(os.environ.get("SHOP_URL"))
+    NAMES = {name: len(name) for name in {"a", "bb", "ccc", "dddd"}}
+    refund = tool(shop.refund)
+    names = tool(lambda: len(NAMES), name="names", effect="read")
+"""
+
+
+@pytest.mark.parametrize(
+    "edit", [("a.py", "factor = 1", "factor = 100"), ("shop.py", "round(amount)", "amount + 1")]
+)
+def test_only_the_ambient_fields_of_a_tools_settings_are_left_out(project, monkeypatch, edit):
+    project.write("shop.py", SETTINGS_TOOL)
+    project.write(
+        "a.py",
+        "import shop\nshop.settings.factor = 1\nagent = lambda t: [shop.names(), shop.refund(20)]",
+    )
+    run = ["run", project.suite(), "--agent", "a.py:agent", "--json"]
+    monkeypatch.setenv("PYTHONHASHSEED", "1")
+    monkeypatch.setenv("SHOP_URL", "http://127.0.0.1:1")
+    project.cli(*run, "--tools", "record", "--allow-live-writes")
+    monkeypatch.setenv("PYTHONHASHSEED", "2")
+    monkeypatch.delenv("SHOP_URL")
+    assert project.cli(*run)["unreplayable"] == 0
+
+    project.edit(*edit)
+
+    assert "stale" in project.cli(*run)["examples"]["unreplayable"]

@@ -95,6 +95,13 @@ def test_nothing_is_removed_for_its_field_name_alone(project):
         {"X-Api-Key": "SECRET1234"},
         {"sk-" + "SECRET1" * 4: 1},
         b"Bearer SECRET1234",
+        {"X-Shopify-Access-Token": ["SECRET1234"]},
+        {"name": "Private-Token", "value": "SECRET1234"},
+        'headers["X-Api-Key"] = "SECRET1234"',
+        "Cookie: session=SECRET1234",
+        "https://a.test/?refresh_token=SECRET1234",
+        "https://a.test/?q=1&key=SECRET1234SECRET1234",
+        "https://SECRET1234SECRET1234@a.test/",
         "\ud800 Bearer SECRET1234",
         "-----BEGIN RSA PRIVATE KEY-----\n" + "SECRET1" * 9 + "\n-----END RSA PRIVATE KEY-----",
     ],
@@ -109,6 +116,7 @@ def test_known_shapes_are_replaced_once(value):
 def test_ordinary_text_is_left_alone(monkeypatch):
     monkeypatch.setenv("MAX_TOKENS", "10000000")
     text = "The task-force-of-twenty-or-more-letters holds bearer certificates, 10000000 of them."
+    text += " See sk-electronics-warehouse-kosice."
     form = dumps(
         {"authorization": "approved by manager", "url": "http://a.test:80/?page_token=abcdefgh12"}
     )
@@ -119,3 +127,33 @@ def test_ordinary_text_is_left_alone(monkeypatch):
 
 def test_distinct_secrets_get_distinct_stand_ins():
     assert len(secrets_in([KEY, KEY + "a", f"again {KEY}"])) == 2
+
+
+def test_a_secret_that_is_also_a_word_comes_back_in_replay(project, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    engine = tool(lambda: "postgres", name="engine", effect="read")
+    project.record(lambda t: engine())
+
+    assert project.run(lambda t: len(engine()), lambda t: t.output == 8).pass_rate == 1
+
+
+def test_a_token_from_a_login_that_is_kept_in_the_state_replays(project):
+    login = tool(lambda: "opaque-" + str(7**20), name="login")
+
+    def agent(trial):
+        trial.state["token"] = login()
+        fetch("a", {}, "")
+        fetch("b", {"Authorization": "Bearer " + trial.state["token"]}, "")
+
+    project.record(agent)
+
+    assert project.run(agent).unreplayable == 0
+    assert str(7**20).encode() not in project.stored_bytes()
+
+
+def test_loaded_settings_with_a_key_are_hashed_but_not_stored(project):
+    settings = {"model": "m", "shop_api_key": str(7**20)}
+
+    project.run(lambda t: settings["model"])
+
+    assert str(7**20).encode() not in project.stored_bytes()

@@ -1,0 +1,106 @@
+"""The parts of a tool's values that come from the environment, the clock or chance.
+
+They are the outside world, not the tool's code: a recording must outlive them. Each is left out of
+the value, and counts by the statement that fetches it.
+"""
+
+import ast
+import sys
+from collections.abc import Iterable, Iterator
+from datetime import date
+from pathlib import PurePath
+from types import FunctionType
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from evalledger.identity import syntax
+from evalledger.identity.places import owner_of_module
+from evalledger.identity.sources import Namespace, definition_of, source_of, syntax_of
+
+_SOURCES = frozenset(
+    {"environ", "getenv", "getcwd", "time", "monotonic", "now", "today", "uuid4", "random"}
+    | {"secrets", "tempfile", "mkdtemp", "socket"}
+)
+SCALARS = (str, bytes, int, float, type(None), PurePath, date, UUID)
+
+
+class Ambient(NamedTuple):
+    fields: frozenset[str] = frozenset()  # Keys and attributes that are given an ambient value.
+    anywhere: bool = False  # One is passed by position, so any text may be it.
+
+    def __bool__(self) -> bool:
+        return bool(self.fields or self.anywhere)
+
+    def __or__(self, other: "Ambient") -> "Ambient":
+        return Ambient(self.fields | other.fields, self.anywhere or other.anywhere)
+
+    def covers(self, field: Any, value: Any) -> bool:
+        if self.anywhere and isinstance(value, str | bytes | PurePath | type(None)):
+            return True
+        return field in self.fields and isinstance(value, SCALARS)
+
+
+def _name_of(target: ast.AST | None) -> str | None:
+    if isinstance(target, ast.Subscript):
+        target = target.slice
+    name = getattr(target, "attr", getattr(target, "id", getattr(target, "value", None)))
+    return name if isinstance(name, str) else None
+
+
+class _Search:
+    def __init__(self, namespace: Namespace, seen: frozenset[str]) -> None:
+        self._namespace, self._seen = namespace, seen
+
+    def fields(self, node: ast.AST, field: str | None) -> Iterator[str | None]:
+        """For each ambient expression, the nearest key or attribute that it is given to."""
+        if names := syntax.dotted(node):
+            if not _SOURCES.isdisjoint(names) or of_global(self._namespace, names[0], self._seen):
+                yield field
+        elif isinstance(node, ast.keyword):
+            yield from self.fields(node.value, node.arg or field)
+            if node.arg in ("default", "default_factory") and any(self.fields(node.value, "?")):
+                yield field
+        elif isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                yield from self.fields(value, _name_of(key) or field)
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            name = _name_of(target)
+            yield from self.fields(node.value, None if name in self._seen else name)
+        else:
+            for child in ast.iter_child_nodes(node):
+                yield from self.fields(child, field)
+
+    def ambient(self, nodes: Iterable[ast.AST]) -> Ambient:
+        found = {field for node in nodes for field in self.fields(node, None)}
+        return Ambient(frozenset(filter(None, found)), None in found)
+
+
+def of_global(namespace: Namespace, name: str, seen: frozenset[str] = frozenset()) -> Ambient:
+    if name in seen or name not in namespace or callable(namespace[name]):
+        return Ambient()
+    namespace, statements = definition_of(namespace, name)
+    return _Search(namespace, seen | {name}).ambient(statements)
+
+
+def of_class(kind: type) -> Ambient:
+    """What the class's own code gives to its instances' attributes."""
+    found = Ambient(anywhere=any(base.__name__ == "BaseSettings" for base in kind.__mro__))
+    for base in kind.__mro__:
+        namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        if owner_of_module(base.__module__) == "project" and (source := source_of(namespace)):
+            nodes = source.classes[base.__name__]
+            found |= Ambient(_Search(namespace, frozenset()).ambient(nodes).fields)
+    return found
+
+
+def of_holder(scope: Any, name: str) -> Ambient:
+    """For a global, a class attribute, or a function's defaults."""
+    if isinstance(scope, dict):
+        return of_global(scope, name)
+    if isinstance(scope, type):
+        return Ambient(anywhere=name in of_class(scope).fields)
+    if isinstance(scope, FunctionType) and (found := syntax_of(scope.__code__, scope.__globals__)):
+        defaults = filter(None, [*found[0].args.defaults, *found[0].args.kw_defaults])
+        return _Search(scope.__globals__, frozenset()).ambient(defaults)
+    return Ambient()
