@@ -65,8 +65,11 @@ class _Search:
                 yield from self.fields(value, _name_of(key) or field)
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            name = _name_of(target)
-            yield from self.fields(node.value, None if name in self._seen else name)
+            pairs = [(target, node.value)]
+            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
+                pairs = list(zip(target.elts, node.value.elts, strict=False))
+            for name, value in ((_name_of(one), value) for one, value in pairs):
+                yield from self.fields(value, None if name in self._seen else name)
         else:
             for child in ast.iter_child_nodes(node):
                 yield from self.fields(child, field)

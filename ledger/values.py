@@ -226,7 +226,7 @@ def unpack(data: Any, build: Callable[[dict[str, Any], Any], Any] = as_data) -> 
 
 def is_packed(data: bytes) -> bool:
     """Whether encoded data may hold anything but plain JSON."""
-    return _TAG_BYTES in data
+    return b"$" in data and _TAG_BYTES in data  # One byte is found several times faster.
 
 
 def dumps(value: Any) -> bytes:
