@@ -54,6 +54,8 @@ class Library:
 
     def _load(self, task_id: str, blob: str) -> Recordings:
         tapes = self._tapes[task_id]
+        if not tapes:
+            return Recordings(self._rules)
         payloads = self._ledger.payloads([blob, *(tape.transcript for tape in tapes)])
         recordings = Recordings(self._rules, credentials(next(payloads).decode()))
         ages: dict[str, int] = {}

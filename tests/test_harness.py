@@ -313,3 +313,15 @@ def test_a_trials_cost_includes_its_errored_attempts(project):
             raise InfrastructureError("503")
 
     assert project.run(flaky).cost_usd == 2
+
+
+def test_async_trials_cut_short_by_the_end_of_a_run_are_not_failures(project):
+    async def sleepy(trial):
+        await asyncio.sleep(0.01 if trial.task_id == "t0" else 30)
+        raise KeyboardInterrupt
+
+    project.suite(4)
+    with pytest.raises(KeyboardInterrupt):
+        project.run(sleepy)
+
+    assert evalledger.report("latest").trials == 0
