@@ -31,7 +31,7 @@ def call(program: str, *args: str) -> None:
 
 def set_up(for_development: bool) -> None:
     if not any(BIN.glob("uv*")):
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        venv.create(VENV, clear=True, with_pip=True, symlinks=os.name != "nt")
         call("python", "-m", "pip", "install", "--quiet", "uv")
     groups = [] if for_development else ["--no-dev"]
     call("uv", "sync", "--quiet", "--frozen", "--inexact", "--compile-bytecode", *groups)

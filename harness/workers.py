@@ -26,7 +26,6 @@ class Workers:
         self._function, self._script = function, script
         self._queue: Queue[Played | BaseException | None] = Queue(BATCH)
         self._lock = threading.Lock()
-        self._given_up = False
 
     def _put(self, item: Played | BaseException | None) -> None:
         while not self.stopping.is_set():
@@ -41,7 +40,7 @@ class Workers:
             if job is None:
                 return
             for turn in self._script(job):
-                if self.stopping.is_set() or self._given_up:
+                if self.stopping.is_set():
                     return
                 if isinstance(turn, Played):
                     self._put(turn)
@@ -86,15 +85,14 @@ class Workers:
                 while task.cancelling():
                     task.uncancel()
 
-        async def work_or_give_up() -> None:
+        async def work_and_report() -> None:
             try:
                 await work()
-            except BaseException:
-                self._given_up = True  # The others will be cancelled, which is no failure.
-                raise
+            except BaseException as error:  # Raised here, it would cancel and so fail the others.
+                self._put(error)
 
         async def work_together() -> None:
-            await asyncio.gather(*(work_or_give_up() for _ in range(concurrency)))
+            await asyncio.gather(*(work_and_report() for _ in range(concurrency)))
 
         asyncio.run(work_together())
 

@@ -15,7 +15,8 @@ from evalledger.identity.files import MAX_TEXT, content
 from evalledger.identity.sources import definition_of
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.secrets import Found, scrubber
+from evalledger.ledger.secret_shapes import Found
+from evalledger.ledger.secrets import scrubber
 from evalledger.ledger.values import decode, dumps, encode, unpack
 
 StopAt = Callable[[Any], bool]

@@ -2,17 +2,23 @@
 
 import ast
 import dis
+import inspect
 import os
 import sys
 from collections.abc import Iterable
 from importlib.util import find_spec, resolve_name
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from evalledger.identity import syntax
 from evalledger.identity.constants import Holder
+from evalledger.identity.describe import owner
 from evalledger.identity.loading import importing_project
 from evalledger.identity.places import Owner, library_version, owner_of_file, owner_of_module
 from evalledger.identity.sources import Namespace, global_names, nested
+
+_OWN_DECORATORS = ("agent", "tool", "grader")
+_GENERATED = ("<string>", "<attrs")
 
 
 def _owner_without_import(top: str) -> Owner:
@@ -56,3 +62,46 @@ def mentions(code: CodeType) -> list[ast.AST]:
             if step.opname == "IMPORT_NAME" and step.argval:
                 nodes += [ast.Import([ast.alias(step.argval, step.argval)]), ast.Name(step.argval)]
     return nodes or [ast.Pass()]
+
+
+def where_bound(wanted: Any) -> Holder | None:
+    """A global that is `wanted`, or an agent or grader made of it, or a short list of such."""
+    for module_name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and owner_of_module(module_name) == "project":
+            for name, value in list(vars(module).items()):
+                items = value[:100] if type(value) in (list, tuple) else [value]
+                for item in items:
+                    is_ours = str(type(item).__module__).startswith("evalledger.")
+                    if item is wanted or (is_ours and getattr(item, "function", None) is wanted):
+                        return Holder(vars(module), name)
+    return None
+
+
+def is_own_decorator(decorator: ast.expr, namespace: Namespace) -> bool:
+    """evalledger's decorators pass their settings on by value; the rest change no behaviour."""
+    names = syntax.dotted(decorator.func if isinstance(decorator, ast.Call) else decorator)
+    if not names or names[0] not in namespace:
+        return bool(names) and names[-1] in _OWN_DECORATORS
+    found = namespace[names[0]]
+    return isinstance(found, FunctionType | ModuleType) and owner(found) == "evalledger"
+
+
+def is_method(member: Any) -> bool:
+    """Written by the user, where a dataclass's `__init__` differs between Python versions."""
+    if not hasattr(type(member), "__get__"):
+        return False
+    inner = next(
+        (getattr(member, n) for n in ("__func__", "fget", "func") if hasattr(member, n)), member
+    )
+    if not callable(inner):
+        return False
+    inner = inspect.unwrap(inner)
+    if not isinstance(inner, FunctionType) or owner(inner) != "project":
+        return False
+    return inner.__name__[:2] != "__" or not inner.__code__.co_filename.startswith(_GENERATED)
+
+
+def is_setting(name: str, member: Any, mentioned: set[str]) -> bool:
+    if hasattr(type(member), "__get__"):  # The slot or field that the class statement describes.
+        return False
+    return name in mentioned or name[0] != "_"

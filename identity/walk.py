@@ -18,7 +18,14 @@ from evalledger.identity import syntax
 from evalledger.identity.ambient import SCALARS
 from evalledger.identity.constants import Constants, Holder
 from evalledger.identity.describe import module_of, owner
-from evalledger.identity.names import local_imports, mentions
+from evalledger.identity.names import (
+    is_method,
+    is_own_decorator,
+    is_setting,
+    local_imports,
+    mentions,
+    where_bound,
+)
 from evalledger.identity.places import library_version, owner_of_module
 from evalledger.identity.sources import (
     Namespace,
@@ -29,12 +36,10 @@ from evalledger.identity.sources import (
     syntax_of,
 )
 from evalledger.ledger.definitions import Part
-from evalledger.ledger.secrets import is_secret_name
+from evalledger.ledger.secret_shapes import is_secret_name
 from evalledger.ledger.values import value_hash
 
-_OWN_DECORATORS = ("agent", "tool", "grader")
 _ANY_VARIABLE = "<environment>"
-_GENERATED = ("<string>", "<attrs")
 
 
 Kind = Literal["code", "tool", "late tool"]
@@ -65,14 +70,14 @@ class Walk:
         entry = subject.function
         if isinstance(entry, MethodType):
             self._value("entry", entry.__func__, None, called=True)
-            self._named(_where_bound(entry.__self__) or Holder(entry, "__self__"))
+            self._named(where_bound(entry.__self__) or Holder(entry, "__self__"))
         else:
             self._value("entry", entry, Holder(subject, "function"), called=True)
         self._drain()
         if _ANY_VARIABLE in self._mentioned:  # It reads variables whose names it is passed.
             for name in sorted(self._texts & os.environ.keys()):
                 self._variable(name)
-        if self._unexplained and (holder := _where_bound(entry)):
+        if self._unexplained and (holder := where_bound(entry)):
             self.parts["construction"] = Part(value_hash(self._made_by(holder)))
             self._drain()
 
@@ -249,7 +254,9 @@ class Walk:
             node, text = copy.copy(found[0]), found[1]
             if not isinstance(node, ast.Lambda):
                 node.body = syntax.without_docstring(node.body)
-                node.decorator_list = [d for d in node.decorator_list if not _is_own(d, namespace)]
+                node.decorator_list = [
+                    d for d in node.decorator_list if not is_own_decorator(d, namespace)
+                ]
             shape, nodes = syntax.normal(node), [node]
         else:
             shape = bytecode(code)
@@ -283,7 +290,7 @@ class Walk:
         members = {
             name: self._named(Holder(kind, name), called=True)
             for name, member in sorted(vars(kind).items())
-            if _is_method(member) or (name[:2] != "__" and _is_setting(name, member, mentioned))
+            if is_method(member) or (name[:2] != "__" and is_setting(name, member, mentioned))
         }
         bases = [self._reach(base, False) for base in kind.__bases__]
         shape = [syntax.normal(nodes), self._uses(nodes, namespace), members, bases]
@@ -294,46 +301,3 @@ class Walk:
         """A module that is handed around whole: any of its names may be used."""
         names = sorted(name for name in namespace if name.isidentifier() and name[:2] != "__")
         self.parts[label] = Part(value_hash({n: self._named(Holder(namespace, n)) for n in names}))
-
-
-def _where_bound(wanted: Any) -> Holder | None:
-    """A global that is `wanted`, or an agent or grader made of it, or a short list of such."""
-    for module_name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and owner_of_module(module_name) == "project":
-            for name, value in list(vars(module).items()):
-                items = value[:100] if type(value) in (list, tuple) else [value]
-                for item in items:
-                    is_ours = str(type(item).__module__).startswith("evalledger.")
-                    if item is wanted or (is_ours and getattr(item, "function", None) is wanted):
-                        return Holder(vars(module), name)
-    return None
-
-
-def _is_own(decorator: ast.expr, namespace: Namespace) -> bool:
-    """evalledger's decorators pass their settings on by value; the rest change no behaviour."""
-    names = syntax.dotted(decorator.func if isinstance(decorator, ast.Call) else decorator)
-    if not names or names[0] not in namespace:
-        return bool(names) and names[-1] in _OWN_DECORATORS
-    found = namespace[names[0]]
-    return isinstance(found, FunctionType | ModuleType) and owner(found) == "evalledger"
-
-
-def _is_method(member: Any) -> bool:
-    """Written by the user, where a dataclass's `__init__` differs between Python versions."""
-    if not hasattr(type(member), "__get__"):
-        return False
-    inner = next(
-        (getattr(member, n) for n in ("__func__", "fget", "func") if hasattr(member, n)), member
-    )
-    if not callable(inner):
-        return False
-    inner = inspect.unwrap(inner)
-    if not isinstance(inner, FunctionType) or owner(inner) != "project":
-        return False
-    return inner.__name__[:2] != "__" or not inner.__code__.co_filename.startswith(_GENERATED)
-
-
-def _is_setting(name: str, member: Any, mentioned: set[str]) -> bool:
-    if hasattr(type(member), "__get__"):  # The slot or field that the class statement describes.
-        return False
-    return name in mentioned or name[0] != "_"

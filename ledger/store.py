@@ -16,7 +16,8 @@ from evalledger.ledger.database import Database, insert
 from evalledger.ledger.errors import StoreError
 from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, run_of
 from evalledger.ledger.hashing import digest, link
-from evalledger.ledger.secrets import Found, scrubber
+from evalledger.ledger.secret_shapes import Found
+from evalledger.ledger.secrets import scrubber
 from evalledger.ledger.values import dumps, encode, loads
 from evalledger.ledger.version import __version__
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from evalledger.ledger.secrets import STAND_IN
+from evalledger.ledger.secret_shapes import STAND_IN
 from evalledger.ledger.values import TAG, canonical, encode
 
 ANY_STATE = "*"  # In place of a hash, for a parallel call that never looked at the state.
