@@ -104,6 +104,10 @@ def _hard_rules(a: Scores, b: Scores, comparison: Comparison) -> list[Finding]:
                 f"({some(tasks)}), which could hide a regression. Run both on one suite."
             )
             findings.append(Finding("inconclusive", reason))
+    for side in (comparison.a, comparison.b):
+        if 0 < side.graded <= side.agent_failures:
+            reason = f"The agent crashed in every trial of {side.name}: see `evalledger report`."
+            findings.append(Finding("inconclusive", reason))
     old, new, new_at_worst = by_task(a.graded()), by_task(b.graded()), filled(b, 0.0)
     critical = [
         task

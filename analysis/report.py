@@ -8,11 +8,11 @@ import msgspec
 from evalledger.analysis.estimates import pass_at_k, pass_hat_k
 from evalledger.analysis.intervals import mean_score
 from evalledger.ledger.definitions import Role
-from evalledger.ledger.scores import Scores, by_task
+from evalledger.ledger.scores import MISSING, Scores, by_task
 
 
 class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
-    """`trials` is the sum of the other five."""
+    """`trials` is the sum of the next five. `agent_failures` are graded trials that score 0."""
 
     trials: int
     graded: int
@@ -20,15 +20,17 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     unreplayable: int
     ungraded: int
     not_applicable: int
+    agent_failures: int
 
     def __str__(self) -> str:
-        if self.graded == self.trials:
-            return f"{self.graded} of {self.trials} graded"
-        text = (
-            f"{self.graded} of {self.trials} graded; {self.errored} errored, "
-            f"{self.unreplayable} unreplayable, {self.ungraded} ungraded"
+        text = f"{self.graded} of {self.trials} graded"
+        if self.graded < self.trials:
+            text += "; " + ", ".join(f"{getattr(self, kind)} {kind}" for kind in MISSING)
+        if self.not_applicable:
+            text += f", {self.not_applicable} not applicable"
+        return (
+            f"{text}; the agent crashed in {self.agent_failures}" if self.agent_failures else text
         )
-        return f"{text}, {self.not_applicable} not applicable" if self.not_applicable else text
 
 
 class MemberReport(Outcomes, frozen=True, kw_only=True):
@@ -71,6 +73,7 @@ class Report(Outcomes, frozen=True, kw_only=True):
 def outcomes(scores: Scores) -> Outcomes:
     counts = Counter(map(scores.standing, scores.trials))
     counts["trials"] = len(scores.trials)
+    counts["agent_failures"] = sum(trial.failed for trial in scores.trials)
     return Outcomes(**{name: counts[name] for name in Outcomes.__struct_fields__})
 
 

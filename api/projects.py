@@ -60,4 +60,4 @@ def init(
             (target / name).write_text(text, "utf-8")
     except OSError as error:
         raise InputError.at(target, None, f"{error.strerror}. Name another folder.") from None
-    return NewProject(str(target), list(files))
+    return NewProject(str(target.resolve()), list(files))

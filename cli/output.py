@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -46,9 +46,22 @@ def _fail(message: str, code: int) -> int:
     return code
 
 
+@contextmanager
+def _only_results_on_stdout() -> Iterator[None]:
+    """What users' code and its child processes print goes to standard error."""
+    result = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(result, 1)
+        os.close(result)
+
+
 def _run(command: Callable[..., Output], as_json: bool, options: dict[str, Any]) -> int:
     try:
-        with redirect_stdout(sys.stderr):  # What users' code prints must not get into the result.
+        with _only_results_on_stdout():
             output = command(**options)
         if as_json:
             _print_json(output.data)

@@ -72,6 +72,7 @@ def store_verdicts(
 
 def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint:
     code = Fingerprint(grader, files=grader.files, outside=grader.outside)
+    code.watcher.sees_databases = True
     c = tables.graders.c
     earlier = ledger.rows(sa.select(c.definition).where(c.code_hash == code.code_hash))
     code.recall(ledger.load(row.definition, Definition) for row in earlier)

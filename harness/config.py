@@ -47,6 +47,7 @@ class Config:
                 name, self.toolbox.tools.keys() - declared.keys(), 1, 0.85
             ):
                 raise InputError(f"evalledger.toml declares [tools.{name}]. Did you mean {close}?")
+        self.toolbox.watch_switches(self.code)
         self.code.parts.update(self.toolbox.parts)
         self.code_hash = self.code.code_hash
 

@@ -124,6 +124,7 @@ def resume(ledger: Ledger, plan: Plan) -> Run:
     if changes := _changes(ledger, run, plan):
         raise InputError(
             f"Run {run.name} cannot be resumed, because its {' and '.join(changes)} would change. "
-            "Put that back, or start a new run under another --name."
+            "Put that back, or start a new run under another --name. What is no input of the agent "
+            "belongs in its outside=[...]."
         )
     return run

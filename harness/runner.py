@@ -11,6 +11,7 @@ from evalledger.harness.plan import Plan
 from evalledger.harness.trials import Job, Play, Played, trial_seed
 from evalledger.harness.workers import Script, Workers
 from evalledger.harness.world import SharedWorld, refuse_live_write
+from evalledger.identity.reads import noticing_existence
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import AttemptErrored, ConfigExtended, LiveWriteBegan, RecordingAdded
 from evalledger.ledger.runs import Run, of_run, suite_of, trial_event, trials_of
@@ -81,7 +82,7 @@ class Runner:
             tapes = (
                 ledger.load(run.started.recordings, list[Tape]) if run.started.recordings else []
             )
-            self._library = Library(ledger, tapes, self._config.toolbox.rules)
+            self._library = Library(ledger, tapes, self._config.toolbox)
         elif plan.allow_live_writes:
             self._world = SharedWorld(self._config.toolbox)
 
@@ -188,7 +189,7 @@ class Runner:
         remaining = self._run.started.planned - len(self._done)
         concurrency = min(1 if self._world else plan.concurrency, max(remaining, 1))
         try:
-            with guarded(), _interrupt_sets(self._workers.stopping):
+            with guarded(), noticing_existence(), _interrupt_sets(self._workers.stopping):
                 for finished in self._workers.batches(self._jobs(), concurrency):
                     with self._ledger.write() as batch:
                         self._extend_config(batch)

@@ -1,7 +1,8 @@
-"""The parts of a tool's values that come from the environment, the clock or chance.
+"""The parts of a value that come from the clock or chance, and so differ in every process.
 
-They are the outside world, not the tool's code: a recording must outlive them. Each is left out of
-the value, and counts by the statement that fetches it.
+For a tool, so do those from the environment, and data that the module saves again: they are the
+outside world, which a recording must outlive. Each is left out of the value, and counts by the
+statement that fetches it.
 """
 
 import ast
@@ -17,27 +18,33 @@ from evalledger.identity import syntax
 from evalledger.identity.places import owner_of_module
 from evalledger.identity.sources import Namespace, definition_of, source_of, syntax_of
 
-_SOURCES = frozenset(
-    {"environ", "getenv", "getcwd", "time", "monotonic", "now", "today", "uuid4", "random"}
-    | {"secrets", "tempfile", "mkdtemp", "socket"}
+CHANCE = frozenset(
+    {"time", "monotonic", "perf_counter", "now", "today", "uuid4", "random", "secrets"}
+    | {"tempfile", "mkdtemp", "getpid"}
 )
+WORLD = CHANCE | {"environ", "getenv", "getcwd", "socket"}
+Sources = frozenset[str]
+_SAVING = ("dump", "safe_dump", "write", "write_text", "write_bytes")
 SCALARS = (str, bytes, int, float, type(None), PurePath, date, UUID)
 
 
 class Ambient(NamedTuple):
     fields: frozenset[str] = frozenset()  # Keys and attributes that are given an ambient value.
     anywhere: bool = False  # One is passed by position, so any text may be it.
+    saved: frozenset[str] = frozenset()  # Attributes that are loaded from a file and saved to it.
 
     def __bool__(self) -> bool:
-        return bool(self.fields or self.anywhere)
+        return any(tuple(self))
 
     def __or__(self, other: "Ambient") -> "Ambient":
-        return Ambient(self.fields | other.fields, self.anywhere or other.anywhere)
+        return Ambient(
+            self.fields | other.fields, self.anywhere or other.anywhere, self.saved | other.saved
+        )
 
     def covers(self, field: Any, value: Any) -> bool:
         if self.anywhere and isinstance(value, str | bytes | PurePath | type(None)):
             return True
-        return field in self.fields and isinstance(value, SCALARS)
+        return field in self.saved or (field in self.fields and isinstance(value, SCALARS))
 
 
 def _name_of(target: ast.AST | None) -> str | None:
@@ -48,13 +55,17 @@ def _name_of(target: ast.AST | None) -> str | None:
 
 
 class _Search:
-    def __init__(self, namespace: Namespace, seen: frozenset[str]) -> None:
-        self._namespace, self._seen = namespace, seen
+    def __init__(
+        self, namespace: Namespace, sources: Sources, seen: frozenset[str] = frozenset()
+    ) -> None:
+        self._namespace, self._sources, self._seen = namespace, sources, seen
 
     def fields(self, node: ast.AST, field: str | None) -> Iterator[str | None]:
         """For each ambient expression, the nearest key or attribute that it is given to."""
         if names := syntax.dotted(node):
-            if not _SOURCES.isdisjoint(names) or of_global(self._namespace, names[0], self._seen):
+            if not self._sources.isdisjoint(names) or of_global(
+                self._namespace, names[0], self._sources, self._seen
+            ):
                 yield field
         elif isinstance(node, ast.keyword):
             yield from self.fields(node.value, node.arg or field)
@@ -79,31 +90,62 @@ class _Search:
         return Ambient(frozenset(filter(None, found)), None in found)
 
 
-def of_global(namespace: Namespace, name: str, seen: frozenset[str] = frozenset()) -> Ambient:
+def _saved(nodes: Iterable[ast.AST]) -> frozenset[str]:
+    """The names in `json.dump(DB, file)` or `path.write_text(json.dumps(self.data))`."""
+    saved: set[str] = set()
+    for call in (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Call)):
+        if getattr(call.func, "attr", "") in _SAVING and call.args:
+            data = call.args[0]
+            if (
+                isinstance(data, ast.Call)
+                and data.args
+                and syntax.dotted(data.func)[-1:] != ("str",)
+            ):
+                data = data.args[0]
+            saved.update(syntax.dotted(data)[-1:])
+    return frozenset(saved)
+
+
+def is_saved_world(namespace: Namespace, name: str) -> bool:
+    if not isinstance(namespace.get(name), dict | list):
+        return False
+    home, _ = definition_of(namespace, name)
+    sources = filter(None, map(source_of, (home, namespace)))
+    return name in _saved(source.tree for source in sources)
+
+
+def of_global(
+    namespace: Namespace, name: str, sources: Sources, seen: frozenset[str] = frozenset()
+) -> Ambient:
     if name in seen or name not in namespace or callable(namespace[name]):
         return Ambient()
     namespace, statements = definition_of(namespace, name)
-    return _Search(namespace, seen | {name}).ambient(statements)
+    return _Search(namespace, sources, seen | {name}).ambient(statements)
 
 
-def of_class(kind: type) -> Ambient:
+def of_class(kind: type, sources: Sources) -> Ambient:
     """What the class's own code gives to its instances' attributes."""
-    found = Ambient(anywhere=any(base.__name__ == "BaseSettings" for base in kind.__mro__))
+    found = Ambient(
+        anywhere=sources is WORLD and any(b.__name__ == "BaseSettings" for b in kind.__mro__)
+    )
     for base in kind.__mro__:
         namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
         if owner_of_module(base.__module__) == "project" and (source := source_of(namespace)):
             nodes = source.classes[base.__name__]
-            found |= Ambient(_Search(namespace, frozenset()).ambient(nodes).fields)
+            found |= Ambient(
+                _Search(namespace, sources).ambient(nodes).fields,
+                saved=_saved(nodes) if sources is WORLD else frozenset(),
+            )
     return found
 
 
-def of_holder(scope: Any, name: str) -> Ambient:
+def of_holder(scope: Any, name: str, sources: Sources) -> Ambient:
     """For a global, a class attribute, or a function's defaults."""
     if isinstance(scope, dict):
-        return of_global(scope, name)
+        return of_global(scope, name, sources)
     if isinstance(scope, type):
-        return Ambient(anywhere=name in of_class(scope).fields)
+        return Ambient(anywhere=name in of_class(scope, sources).fields)
     if isinstance(scope, FunctionType) and (found := syntax_of(scope.__code__, scope.__globals__)):
         defaults = filter(None, [*found[0].args.defaults, *found[0].args.kw_defaults])
-        return _Search(scope.__globals__, frozenset()).ambient(defaults)
+        return _Search(scope.__globals__, sources).ambient(defaults)
     return Ambient()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from evalledger.identity.ambient import SCALARS, of_holder
+from evalledger.identity.ambient import CHANCE, SCALARS, WORLD, is_saved_world, of_holder
 from evalledger.identity.describe import Description
 from evalledger.identity.files import MAX_TEXT, content
 from evalledger.identity.sources import definition_of
@@ -90,13 +90,15 @@ class Constants:
 
     def _now(self, value: Any, holder: Holder | None) -> Constant:
         scope, name = holder or (None, "")
-        ambient = of_holder(scope, name) if self._is_tool else None
+        sources = WORLD if self._is_tool else CHANCE
+        ambient = of_holder(scope, name, sources)
+        is_world = self._is_tool and isinstance(scope, dict) and is_saved_world(scope, name)
         unordered = (
             type(value) is dict and isinstance(scope, dict) and _is_made_by_a_loop(scope, name)
         )
-        if ambient and isinstance(value, SCALARS):
+        if is_world or (ambient and isinstance(value, SCALARS)):
             return Constant(Part("ambient"), [], opaque=True)
-        description = Description(value, self._stop_at, ambient, unordered)
+        description = Description(value, self._stop_at, ambient, sources, unordered)
         data = self.scrub(description.data)
         if self._root:
             data = data.replace(self._root, b"<project>")

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from evalledger.identity.ambient import Ambient, of_class
+from evalledger.identity.ambient import Ambient, Sources, of_class
 from evalledger.identity.places import Owner, owner_of_file, owner_of_module
 from evalledger.ledger.values import TAG, TooDeep, contents, dumps, is_plain, pack
 
@@ -72,11 +72,11 @@ class Description:
         self,
         value: Any,
         stop_at: Callable[[Any], bool],
-        ambient: Ambient | None = None,
+        ambient: Ambient,
+        sources: Sources,
         unordered: bool = False,
     ) -> None:
-        """`ambient` is None where the environment is an input like any other."""
-        self._ambient, self._unordered = ambient, unordered
+        self._ambient, self._sources, self._unordered = ambient, sources, unordered
         self._classes: dict[type, Ambient] = {}
         self.from_library = False
         self.reached: list[Any] = []
@@ -147,10 +147,9 @@ class Description:
 
     def _instance(self, value: Any) -> Any:
         kind, outer = type(value), self._ambient
-        if outer is not None:
-            if kind not in self._classes:
-                self._classes[kind] = of_class(kind)
-            self._ambient = outer | self._classes[kind]
+        if kind not in self._classes:
+            self._classes[kind] = of_class(kind, self._sources)
+        self._ambient = outer | self._classes[kind]
         try:
             return self._object(value, kind, owner(kind))
         finally:

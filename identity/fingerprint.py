@@ -49,6 +49,8 @@ class Fingerprint:
         walk.run(subject, settings or {})
         self.parts: dict[str, Part] = walk.parts
         self.wrappers, self._functions = walk.wrappers, walk.functions
+        self.holders, self.assigned = walk.holders, walk.assigned()
+        self.named = walk.mentioned | walk.texts
         self.secrets = self._constants.secrets
         self.watcher = self._files.watcher
         cached = self._constants.cached_files if kind == "code" else []

@@ -14,7 +14,10 @@ from evalledger.identity.places import owner_of_file
 
 T = TypeVar("T")
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen", "exists"})
+_CHANGES = {"os.rename": slice(0, 2), "os.remove": slice(0, 1)}  # Event -> which arguments.
+_EVENTS = frozenset(
+    {"open", "exists", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen", *_CHANGES}
+)
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _UNRELATED = ("linecache", "importlib.metadata", "shutil", "tempfile")
@@ -25,6 +28,7 @@ class Watcher:
 
     def __init__(self, on_read: Callable[[Path, bool], None]) -> None:
         self.written: set[Path] = set()
+        self.sees_databases = False  # SQLite does not say whether it will read or write.
         self._on_read = on_read
         self._seen: set[str] = set()
         _install()
@@ -37,8 +41,10 @@ class Watcher:
             current_watcher.reset(token)
 
     def notice(self, event: str, args: tuple[Any, ...], frame: FrameType | None) -> None:
-        if event == "os.rename":
-            self.written.update(Path(os.path.realpath(path)) for path in _paths(args[1:2]))
+        if event in _CHANGES:
+            self.written.update(
+                Path(os.path.realpath(path)) for path in _paths(args[_CHANGES[event]])
+            )
         elif event == "open" and args[2] & _WRITING:
             self.written.update(Path(os.path.realpath(path)) for path in _paths(args[:1]))
         elif event == "subprocess.Popen":  # What it reads is hidden, but its arguments are not.
@@ -47,11 +53,18 @@ class Watcher:
                 for path in {word, *word.split()}:
                     if os.path.isfile(path := os.path.join(args[2] or "", path)):
                         self._read(path, by_project=False)
+        elif event == "sqlite3.connect":
+            for path in _paths(args[:1]) if self.sees_databases else ():
+                if os.path.isfile(path := path.removeprefix("file:").partition("?")[0]):
+                    self._read(path, by_project=True)
         elif event != "exists" or not os.path.isdir(args[0]):
             for path in _paths([args[0] or "."]):
                 if path not in self._seen and (caller := _caller(frame, event)) is not None:
-                    self._seen.add(path)
-                    self._read(path, by_project=caller)
+                    if event == "exists":  # Outside the project, only a real read counts.
+                        self._read(path, by_project=False)
+                    else:
+                        self._seen.add(path)
+                        self._read(path, by_project=caller)
 
     def _read(self, path: str, by_project: bool) -> None:
         if os.path.basename(os.path.dirname(path)) == "__pycache__":
@@ -94,7 +107,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 @contextmanager
 def noticing_existence() -> Iterator[None]:
-    """Asking whether a file exists raises no audit event, yet decides what a grader reads."""
+    """Asking whether a file exists raises no audit event, yet decides what the code does."""
     original = os.stat
 
     def stat(path: Any, *args: Any, **kwargs: Any) -> os.stat_result:

@@ -32,7 +32,7 @@ def global_names(code: CodeType) -> frozenset[str]:
         step.argval
         for inner in nested(code)
         for step in dis.get_instructions(inner)
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
     )
 
 

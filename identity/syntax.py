@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_CHANGING = ("update", "pop", "setdefault", "set")
 _NOISE = frozenset({"ctx", "kind", "type_comment"})
 
 
@@ -114,6 +115,21 @@ def environment_keys(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
             names = dotted(node.func)
             if names[-1:] == ("getenv",) or names[-2:] == ("environ", "get"):
                 yield node.args[0]
+
+
+def assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The globals, attributes and literal keys that the code sets."""
+    for node in _walk(nodes):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            yield from node.names
+        elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            yield node.attr
+        elif isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            yield from texts([node.slice])
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _CHANGING:
+            yield from (keyword.arg or "" for keyword in node.keywords)
+            yield from texts(node.args)
+            yield from dotted(node.func)[-2:-1]
 
 
 def _subject(node: ast.AST) -> str | None:

@@ -47,7 +47,7 @@ Kind = Literal["code", "tool", "late tool"]
 
 class Walk:
     """For a tool, the environment is the outside world. For one that was made in mid-trial, so is
-    any data that can change. `outside` names what to leave out."""
+    any global data that can change. `outside` names what to leave out."""
 
     def __init__(self, constants: Constants, outside: Collection[str], kind: Kind) -> None:
         self.parts: dict[str, Part] = {}
@@ -56,8 +56,10 @@ class Walk:
         self.functions: set[FunctionType] = set()  # Those that the code may call.
         self._constants, self._outside = constants, outside
         self._is_tool, self._is_late = kind != "code", kind == "late tool"
-        self._texts: set[str] = set()
-        self._mentioned: set[str] = set()
+        self.texts: set[str] = set()
+        self.mentioned: set[str] = set()
+        self.holders: list[Holder] = []
+        self._sets: list[tuple[str | None, set[str]]] = []
         self._explaining = False
         self._unexplained = False
         self._labels: dict[Any, str] = {}
@@ -68,23 +70,30 @@ class Walk:
         for name, value in settings.items():
             self._value(name, value, None)
         entry = subject.function
+        self.mentioned.add(getattr(entry, "__name__", ""))
         if isinstance(entry, MethodType):
             self._value("entry", entry.__func__, None, called=True)
-            self._named(where_bound(entry.__self__) or Holder(entry, "__self__"))
+            bound = None if self._is_late else where_bound(entry.__self__)
+            self._named(bound or Holder(entry, "__self__"))
         else:
             self._value("entry", entry, Holder(subject, "function"), called=True)
         self._drain()
-        if _ANY_VARIABLE in self._mentioned:  # It reads variables whose names it is passed.
-            for name in sorted(self._texts & os.environ.keys()):
+        if _ANY_VARIABLE in self.mentioned:  # It reads variables whose names it is passed.
+            for name in sorted(self.texts & os.environ.keys()):
                 self._variable(name)
         if self._unexplained and (holder := where_bound(entry)):
             self.parts["construction"] = Part(value_hash(self._made_by(holder)))
             self._drain()
 
+    def assigned(self) -> set[str]:
+        """What the code sets. A class brings in all its methods: only those it names count."""
+        used = (names for method, names in self._sets if method is None or method in self.mentioned)
+        return set().union(*used)
+
     def _drain(self) -> None:
         while self._queue:
             self._queue.popleft()()
-            if not self._queue and "__subclasses__" in self._mentioned:
+            if not self._queue and "__subclasses__" in self.mentioned:
                 for kind in [key for key in self._labels if isinstance(key, type)]:
                     subclasses: list[type] = type.__subclasses__(kind)
                     for subclass in subclasses:
@@ -176,11 +185,14 @@ class Walk:
             return self._reach(value, called) or value.__name__
 
         def fill(label: str) -> None:
-            if self._is_late and not callable(value) and not isinstance(value, SCALARS):
+            is_global = isinstance(holder.scope, dict) and not callable(value)
+            if self._is_late and is_global and not isinstance(value, SCALARS):
                 self.parts[label] = Part(value_hash(self._made_by(holder)))
             else:
                 self._value(label, value, holder, called)
 
+        if holder.key not in self._labels:
+            self.holders.append(holder)
         return self._label(holder.key, f"value {holder.name}", fill)
 
     def _follow(self, holder: Holder, use: syntax.Use) -> Any:
@@ -221,7 +233,7 @@ class Walk:
 
         found: dict[str, Any] = {}
         for use in syntax.uses(nodes):
-            self._mentioned.add(use.names[-1])
+            self.mentioned.update(use.names)
             if use.names[0] in ("globals", "eval", "exec") and use.names[0] not in namespace:
                 label = self._label(id(namespace), "module", lambda to: self._module(to, namespace))
                 found["globals"] = label
@@ -235,7 +247,7 @@ class Walk:
             if isinstance(name, str):
                 self._variable(name)
             else:
-                self._mentioned.add(_ANY_VARIABLE)
+                self.mentioned.add(_ANY_VARIABLE)
         return found
 
     def _variable(self, name: str) -> None:
@@ -262,10 +274,12 @@ class Walk:
             shape = bytecode(code)
             nodes = mentions(code)
         texts = list(syntax.texts(nodes))
-        self._texts.update(texts)
+        self.texts.update(texts)
         self._constants.scrub(texts)
         holder = namespace.get(code.co_qualname.partition(".")[0])
-        if isinstance(holder, type) and code.co_varnames[:1] in (("self",), ("cls",)):
+        takes_self = code.co_varnames[:1] in (("self",), ("cls",))
+        self._sets.append((code.co_name if takes_self else None, set(syntax.assigned(nodes))))
+        if isinstance(holder, type) and takes_self:
             self._reach(holder, False)  # A method can call any other of its class.
         used = self._uses(nodes, namespace, function)
         defaults = [

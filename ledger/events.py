@@ -73,6 +73,7 @@ class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
     task_id: str
     index: int
     outcome: Outcome
+    failed: bool = False  # The agent raised, or passed its step limit.
     transcript: str | None = None
     cause: str | None = None
     seed: int | None = None

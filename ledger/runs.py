@@ -171,4 +171,5 @@ def trial_event(
     found: dict[str, str] = {}
     if transcript is not None:
         fields.update(usage(transcript, earlier_calls), transcript=batch.put(transcript, found))
+        fields["failed"] = transcript.failure is not None and fields["outcome"] == "completed"
     return TrialEnded(cause=None if cause is None else batch.put(cause, found), **fields)

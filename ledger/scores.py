@@ -18,6 +18,7 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
     task_id: str
     index: int
     outcome: Outcome
+    failed: bool
     transcript: str | None = None
     steps: int | None = None
     tool_calls: int | None = None

@@ -55,7 +55,8 @@ _SECRET_NAME = re.compile(
     "|^PGPASSWORD$|SECRET_|API_KEY",
     re.IGNORECASE,
 )
-STAND_IN = re.compile(f"(?:{_PREFIX})?(REDACTED[EVW][0-9A-F]{{31}})")
+PLAIN_WORD = b"REDACTEDP"  # It may have replaced text that had nothing to do with the secret.
+STAND_IN = re.compile(f"(?:{_PREFIX})?(REDACTED[EPVW][0-9A-F]{{31}})")
 
 # Every pattern above without its boundaries, to find in one quick pass the payloads that need work.
 SUSPECT = "|".join(
@@ -77,7 +78,9 @@ def stand_in_for(secret: str, variable: str | None = None) -> str:
     key = _KEY.fullmatch(secret)
     prefix = secret[: key.start(key.lastindex or 0)] if key else ""
     # Replay may take one V for another, after a rotation. It never does so with a W.
-    kind = "E" if variable else "W" if _SLUG.fullmatch(secret) else "V"
+    kind = "W" if _SLUG.fullmatch(secret) else "V"
+    if variable:
+        kind = "P" if _WORD.fullmatch(secret) else "E"
     code = digest(dumps(variable or secret))[:31].upper()
     return f"{prefix}REDACTED{kind}{code}"
 

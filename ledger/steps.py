@@ -59,6 +59,7 @@ class ToolCall(Record, frozen=True, tag="tool_called.v1"):
     version: str | None = None  # Of the tool's schema and code.
     state: str | None = None  # Hash of what the trial owned before the call; None for nothing.
     changes: Any = None  # The call's patch to "state", "arguments" and "files".
+    switches: Any = None  # Globals that the tool reads, as the agent had set them.
     shared: Any = None  # Where the result and the state hold one and the same object.
     branch: Branch = []
     raced: bool = False  # It overlapped a write in time.

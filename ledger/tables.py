@@ -89,6 +89,7 @@ trials = Projection(
     task_id=sa.Text,
     index=sa.Integer,
     outcome=sa.Text,
+    failed=sa.Boolean,
     transcript=sa.Text,
     steps=sa.Integer,
     tool_calls=sa.Integer,

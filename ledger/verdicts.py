@@ -13,6 +13,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
 from evalledger.ledger.scores import MISSING, GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Batch, Ledger
 
 
@@ -167,16 +168,18 @@ class Reasons:
 
 
 def missing_examples(ledger: Ledger, scores: Scores) -> dict[str, str]:
-    """For each way in which trials have no score, the cause for the first task that it struck."""
+    """For crashes, and for each way of having no score, the cause for the first such task."""
     first: dict[str, TrialRow] = {}
     for trial in scores.trials:
-        kind = scores.standing(trial)
-        if kind in MISSING:
+        kind = "crash" if trial.failed else scores.standing(trial)
+        if kind in (*MISSING, "crash"):
             first[kind] = min(trial, first.get(kind, trial), key=lambda t: (t.task_id, t.index))
     examples = {}
     for kind, trial in sorted(first.items()):
         cause = cause_of(ledger, trial.id)
-        if kind == "ungraded" and scores.grader:
+        if kind == "crash" and trial.transcript:
+            cause = ledger.load(trial.transcript, Transcript).failure
+        elif kind == "ungraded" and scores.grader:
             cause = Reasons(ledger, scores.run_id, scores.grader.version).of(trial.id)
         if cause:
             examples[kind] = f"task {trial.task_id}: {cause}"

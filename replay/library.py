@@ -1,7 +1,7 @@
 """The recordings that a run has pinned, loaded one task at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from threading import Lock
 
@@ -9,13 +9,15 @@ import sqlalchemy as sa
 
 from evalledger.ledger import tables
 from evalledger.ledger.database import chunks
+from evalledger.ledger.definitions import Definition
+from evalledger.ledger.runs import load_run
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import PinnedTask
 from evalledger.ledger.values import Record, loads_packed
 from evalledger.replay.keys import credentials
 from evalledger.replay.recordings import Recordings
-from evalledger.replay.toolbox import Rules
+from evalledger.replay.toolbox import Toolbox
 
 
 class Tape(Record, frozen=True):
@@ -39,9 +41,22 @@ def available(ledger: Ledger, tasks: Iterable[PinnedTask]) -> list[Tape]:
     return [Tape(row.task_id, row.run, row._mapping["index"], row.transcript) for row in rows]
 
 
+def _edits(ledger: Ledger, run_id: str, toolbox: Toolbox) -> dict[str, list[str]]:
+    """For each tool, the parts that differ from those of the run that recorded last."""
+    config = load_run(ledger, run_id).config
+    then = ledger.load(config, Definition).parts if config else {}
+    edits = defaultdict(list)
+    for label, part in toolbox.parts.items():
+        tool, _, name = label.removeprefix("tool ").partition(": ")
+        if name != "description" and (label not in then or then[label].hash != part.hash):
+            edits[tool].append(name)
+    return edits
+
+
 class Library:
-    def __init__(self, ledger: Ledger, tapes: list[Tape], rules: Mapping[str, Rules]) -> None:
-        self._ledger, self._rules = ledger, rules
+    def __init__(self, ledger: Ledger, tapes: list[Tape], toolbox: Toolbox) -> None:
+        self._ledger, self._rules = ledger, toolbox.rules
+        self._edits = _edits(ledger, tapes[0].run, toolbox) if tapes else {}
         self._tapes: dict[str, list[Tape]] = defaultdict(list)
         for tape in tapes:
             self._tapes[tape.task_id].append(tape)
@@ -58,6 +73,7 @@ class Library:
             return Recordings(self._rules)
         payloads = self._ledger.payloads([blob, *(tape.transcript for tape in tapes)])
         recordings = Recordings(self._rules, credentials(next(payloads).decode()))
+        recordings.edits = self._edits
         ages: dict[str, int] = {}
         for tape, data in zip(tapes, payloads, strict=True):
             age = ages.setdefault(tape.run, len(ages))

@@ -8,6 +8,7 @@ from evalledger.ledger.values import TAG, unpack
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.keys import ANY_STATE, CallKey
 from evalledger.replay.recordings import Entry
+from evalledger.replay.switches import PREFIX
 
 RECORD = "If the call is intended, record it with --tools record."
 _FRESH = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d:|\b1\d{9}", re.IGNORECASE)
@@ -65,6 +66,9 @@ def _nearest(cursor: Cursor, candidates: list[Entry], matched: Any) -> str:
         dict.fromkeys(".".join(k for k in path if isinstance(k, str)) for path, *_ in changes)
     )
     declare = f"declare ignore={spell(fields)} on the tool."
+    if all(field.startswith(PREFIX) for field in fields):
+        names = list(dict.fromkeys(f.removeprefix(PREFIX).partition(".")[0] for f in fields))
+        declare = f"declare outside={spell(names)} on the tool."
     if all(_FRESH.search(spell(new)) for *_, new in changes):
         return f"{text}. That looks like a fresh id or time: {declare}"
     return f"{text}. If that cannot change the answer, {declare}"
@@ -76,10 +80,17 @@ def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) 
     current = [entry for entry in of_tool if entry.key.version == key.version]
     if not tapes:
         why = "This task has no recording: it is new, or its input or state has changed."
+    elif key.tool in cursor.recordings.cancelled and all(e.key != key for e in current):
+        why = f"When it was recorded, a call to {key.tool} was cancelled before it answered."
     elif not of_tool:
         why = f"No recording of this task calls {key.tool}."
     elif not current:
-        why = f"Its recording is stale: the code or schema of {key.tool} has changed since."
+        edits = (
+            ", ".join(cursor.recordings.edits.get(key.tool, [])[:_SHOWN]) or "its code or schema"
+        )
+        why = f"Its recording is stale, since {edits} changed."
+        if "value " in edits:
+            why += " If a value is the tool's world and not its code, name it in outside=[...]."
     elif same := [entry for entry in current if entry.key == key]:
         why = _elsewhere(cursor, same, state)
     else:

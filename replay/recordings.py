@@ -57,6 +57,8 @@ class Recordings:
         ] = []  # For each tape: age of its run, trial indexes.
         self.at: dict[Place, dict[int, list[Entry]]] = defaultdict(dict)
         self.next_write: dict[str, dict[int, Entry]] = defaultdict(dict)  # By history and tape.
+        self.cancelled: set[str] = set()  # Tools with a call that never answered.
+        self.edits: Mapping[str, list[str]] = {}  # By tool: the parts changed since recording.
         self._given = set(task_credentials)
         self.fixed_credentials = set(self._given)
         self._rules = rules
@@ -72,6 +74,8 @@ class Recordings:
             rules = self._rules.get(call.name)
             effect = rules.effect if rules else call.effect
             answered = call.source in ("live", "replayed")
+            if call.source == "unanswered":
+                self.cancelled.add(call.name)
             if call.source == "rejected" or effect == call.effect == "local":
                 continue
             if effect == "write" and (not answered or call.effect == "local"):
@@ -79,6 +83,7 @@ class Recordings:
             if effect == "local" or not answered or call.effect == "local":
                 continue
             matched, ignored = split_ignored(call.arguments, rules.ignore if rules else call.ignore)
+            matched = matched | call.switches if call.switches else matched
             key = call_key(call.name, call.version, matched, rotating)
             answer = digest(encode_sorted([call.result, pack_error(call), call.changes]))
             after = (

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
+from evalledger.ledger.secret_shapes import PLAIN_WORD
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.steps import ToolCall, ToolError
 from evalledger.ledger.values import decode, dumps, encode, is_packed, loads_packed
@@ -57,6 +58,12 @@ class ReplaySession(Session):
         try:
             recorded, answer = self._answer(call, state)
             given = self.owned.reveal(answer)
+            if PLAIN_WORD in given:
+                raise Miss(
+                    f"The recorded answer of {call.name} holds an ordinary word that was the "
+                    "value of a secret environment variable, and so was not stored. Set that "
+                    "variable here too."
+                )
             call.result = revive(decode(given)) if is_packed(given) else decode(given)
             if recorded.shared and not self._cursor.ahead:
                 call.result = self.owned.share(call.result, recorded.shared)
@@ -78,6 +85,8 @@ class ReplaySession(Session):
         """The recorded call and its result for this trial, once its changes have been made."""
         asked = self._secrets.scrub(call.asked)
         matched, ignored = split_ignored(decode(asked), call.rules.ignore)
+        if call.switches:
+            matched |= decode(self._secrets.scrub(bytes(call.switches)))
         if is_packed(asked) and (problem := incomparable(call.name, matched)):
             raise Miss(problem)
         if self._rotating is None:

@@ -26,6 +26,7 @@ class Call:
 
     runs = True
     result: Any = None
+    switches: Any = None
     touched = False  # It was given the trial or its state, or asked for them.
     overlapped = raced = False  # With any call; with one where either was a write.
 
@@ -61,6 +62,7 @@ class Call:
             effect=rules.effect,
             ignore=rules.ignore,
             version=rules.version,
+            switches=self.switches,
             branch=self.strand.branch,
             **fields,
         )
@@ -83,7 +85,7 @@ class Session:
         self.owned = Belongings(state, secrets)
         self.steps: list[Step] = []
         self.on_stop: Callable[[], object] = lambda: None
-        self._toolbox, self._secrets, self._max_steps = toolbox, secrets, max_steps
+        self.toolbox, self._secrets, self._max_steps = toolbox, secrets, max_steps
         self._lock = RLock()
         self._process = os.getpid()
 
@@ -136,8 +138,10 @@ class Session:
         with self._lock:
             self._admit()
             try:
-                call = Call(tool.name, self._toolbox.rules_for(tool), strand, arguments)
+                call = Call(tool.name, self.toolbox.rules_for(tool), strand, arguments)
                 call.touched = touched or call.rules.is_late
+                if switches := self.toolbox.switches.get(tool.name):
+                    call.switches = (moved := switches.moved()) and snapshot(moved)
                 self._begin(call)
             except (InputError, StoreError) as error:
                 self.fatal = error

@@ -11,6 +11,7 @@ from evalledger.ledger.definitions import Definition, Part, ToolSchema
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Declaration, Effect
 from evalledger.ledger.values import value_hash
+from evalledger.replay.switches import Switches
 from evalledger.replay.tools import Tool, tool_of
 
 
@@ -28,7 +29,8 @@ class Toolbox:
         self.schemas: list[ToolSchema] = []
         self.parts: dict[str, Part] = {}  # For the config hash.
         self._declared = declared
-        self._fingerprints: list[Fingerprint] = []
+        self._fingerprints: dict[str, Fingerprint] = {}
+        self.switches: dict[str, Switches] = {}
         self._late: WeakKeyDictionary[Tool, Rules] = WeakKeyDictionary()
         self._lock = Lock()
 
@@ -64,10 +66,15 @@ class Toolbox:
             return
         self.rules[tool.name], schema, definition, code = self._inspect(tool)
         self.schemas.append(schema)
-        self._fingerprints.append(code)
+        self._fingerprints[tool.name] = code
         description = Part(value_hash(schema.description), schema.description)
         for label, part in {"description": description, **definition.parts}.items():
             self.parts[f"tool {tool.name}: {label}"] = part
+
+    def watch_switches(self, agent: Fingerprint) -> None:
+        recorded = {n: c for n, c in self._fingerprints.items() if self.rules[n].effect != "local"}
+        set_by_tools = set[str]().union(*(code.assigned for code in recorded.values()))
+        self.switches = {n: Switches(code, agent, set_by_tools) for n, code in recorded.items()}
 
     def rules_for(self, tool: Tool) -> Rules:
         if self.tools.get(tool.name) is tool:
@@ -82,5 +89,5 @@ class Toolbox:
             return self._late[tool]
 
     def settle(self) -> None:
-        for code in self._fingerprints:
+        for code in self._fingerprints.values():
             code.settle()

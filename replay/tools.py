@@ -48,6 +48,10 @@ class Tool:
         self.effect, self.ignore = effect, names(ignore)
         self.check(self.effect, self.ignore)
         self.wrapper = self._wrap()
+        if (strand := current_strand.get()) and not strand.inside:
+            strand.session.toolbox.rules_for(
+                self
+            )  # Hashed now, before any call changes what it holds.
 
     def check(self, effect: str, ignore: Sequence[str]) -> None:
         if effect not in get_args(Effect):

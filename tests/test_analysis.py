@@ -311,3 +311,13 @@ def test_an_attempt_lost_to_an_outage_gives_way_to_the_next(project):
     project.run(after_outage, says_yes, name="second")
 
     assert gate("main", "second").decision == "ship"
+
+
+def test_an_agent_that_always_crashes_is_reported_and_does_not_ship(project):
+    project.suite(200)
+    for name in "ab":
+        report = project.run(lambda t: {}["API_KEY"], says_yes, name=name)
+
+    assert (report.agent_failures, report.pass_rate) == (200, 0)
+    assert "KeyError: 'API_KEY'" in report.examples["crash"]
+    assert gate("a", "b").decision == "inconclusive"

@@ -12,7 +12,16 @@ RUN = ["run", "suite.jsonl", "--agent", "a.py:agent"]
 
 @pytest.fixture
 def small(project):
-    project.write("a.py", "def agent(trial):\n    print('noise')\n    return trial.input")
+    project.write(
+        "a.py",
+        """
+        import os
+        def agent(trial):
+            print("noise")
+            os.system("echo noise")
+            return trial.input
+        """,
+    )
     project.suite(2, expected="t0")
     return project
 

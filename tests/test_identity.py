@@ -2,8 +2,10 @@
 
 import importlib
 import shutil
+import sqlite3
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 
@@ -452,3 +454,50 @@ def test_no_stale_verdict_is_served_when_a_less_visible_input_changes(project, m
     project.run(lambda t: "hello")
 
     assert [pass_rate_with("hello"), pass_rate_with("other")] == [1, 0]
+
+
+def test_the_clock_and_chance_do_not_change_a_config_hash(project):
+    project.write(
+        "a.py",
+        """
+        import datetime, time, uuid
+        START, SESSION = time.time(), uuid.uuid4().hex
+        PROMPT = f"It is {datetime.datetime.now()}. Be kind."
+        def agent(trial):
+            return [START, SESSION, PROMPT]
+        """,
+    )
+    before = project.run("a.py:agent").config_hash
+    assert project.run("a.py:agent").config_hash == before
+
+    project.edit("a.py", "kind", "curt")
+
+    assert project.run("a.py:agent").config_hash != before
+
+
+def test_a_marker_file_that_picks_a_variant_changes_the_config_hash(project):
+    project.write("a.py", "import os\ndef agent(trial):\n    return os.path.exists('BAD')")
+    before = project.run("a.py:agent").config_hash
+
+    project.write("BAD", "")
+
+    assert project.run("a.py:agent").config_hash != before
+
+
+def test_a_database_that_a_grader_queries_is_part_of_its_version(project):
+    project.write(
+        "g.py",
+        """
+        import sqlite3
+        from contextlib import closing
+        def rule(t):
+            with closing(sqlite3.connect("allowed.db")) as database:
+                return database.execute("pragma user_version").fetchone()[0]
+        """,
+    )
+    project.run(lambda t: "")
+    for score in (1, 0):
+        with closing(sqlite3.connect("allowed.db")) as database:
+            database.execute(f"pragma user_version = {score}")
+
+        assert evalledger.rescore("latest", "g.py:rule").runs[0].pass_rate == score

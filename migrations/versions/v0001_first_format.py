@@ -66,6 +66,7 @@ def upgrade() -> None:
         task_id=text,
         index=count,
         outcome=text,
+        failed=sa.Boolean,
         transcript=text,
         steps=count,
         tool_calls=count,
