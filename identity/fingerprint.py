@@ -50,6 +50,7 @@ class Fingerprint:
         self.parts: dict[str, Part] = walk.parts
         self.wrappers, self._functions = walk.wrappers, walk.functions
         self.holders, self.assigned = walk.holders, walk.assigned()
+        self.changed, self.read = walk.changed, walk.read
         self.named = walk.mentioned | walk.texts
         self.secrets = self._constants.secrets
         self.watcher = self._files.watcher

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _CHANGING = ("update", "pop", "setdefault", "set")
+_IN_PLACE = (*_CHANGING, "append", "extend", "add", "remove", "discard", "insert", "clear")
+_LOOKING = ("get", "items", "keys", "values", "count", "copy")
 _NOISE = frozenset({"ctx", "kind", "type_comment"})
 
 
@@ -137,6 +139,35 @@ def _subject(node: ast.AST) -> str | None:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
+
+
+def changed_and_read(nodes: Iterable[ast.AST]) -> tuple[set[str], set[str]]:
+    """The names whose objects the code changes in place, and those that it looks into."""
+    changed: set[str | None] = set()
+    read: set[str | None] = set()
+
+    def visit(node: ast.AST, looking: bool) -> None:
+        if isinstance(node, ast.Name):
+            read.update([node.id] * (looking and isinstance(node.ctx, ast.Load)))
+        elif isinstance(node, ast.Global):
+            changed.update(node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript):
+            storing = not isinstance(node.ctx, ast.Load)
+            changed.update([_subject(node)] * storing)
+            for child in ast.iter_child_nodes(node):
+                visit(child, (looking and not storing) or child is not node.value)
+        else:
+            method = getattr(node.func, "attr", None) if isinstance(node, ast.Call) else None
+            changed.update([_subject(node)] * (method in _IN_PLACE))
+            for child in ast.iter_child_nodes(node):
+                visit(
+                    child,
+                    not (method and child is getattr(node, "func", None)) or method in _LOOKING,
+                )
+
+    for node in nodes:
+        visit(node, True)
+    return set(filter(None, changed)), set(filter(None, read))
 
 
 def shapes(statement: ast.AST, name: str) -> bool:

@@ -59,6 +59,8 @@ class Walk:
         self.texts: set[str] = set()
         self.mentioned: set[str] = set()
         self.holders: list[Holder] = []
+        self.changed: set[str] = set()
+        self.read: set[str] = set()
         self._sets: list[tuple[str | None, set[str]]] = []
         self._explaining = False
         self._unexplained = False
@@ -277,6 +279,9 @@ class Walk:
         self.texts.update(texts)
         self._constants.scrub(texts)
         holder = namespace.get(code.co_qualname.partition(".")[0])
+        changed, read = syntax.changed_and_read(nodes)
+        self.changed |= changed
+        self.read |= read
         takes_self = code.co_varnames[:1] in (("self",), ("cls",))
         self._sets.append((code.co_name if takes_self else None, set(syntax.assigned(nodes))))
         if isinstance(holder, type) and takes_self:

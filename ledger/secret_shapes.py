@@ -98,8 +98,10 @@ def find_secrets(data: Any, found: Found, within: str = "") -> None:
             elif match[0][0] in "?&" or not _WORD.fullmatch(secret):  # "bearer bonds" is prose.
                 secrets.append(secret.rstrip("."))
     elif isinstance(data, list):
-        if len(data) == 2 and isinstance(data[0], str) and isinstance(data[1], str):
-            find_secrets({data[0]: data[1]}, found, within)  # Headers are often pairs.
+        if len(data) == 2:  # Headers are often pairs, of text or of packed bytes.
+            name, value = (x.get("value") if isinstance(x, dict) else x for x in data)
+            if isinstance(name, str) and isinstance(value, str):
+                find_secrets({name: value}, found, within)
         for item in data:
             find_secrets(item, found, within)
     elif isinstance(data, dict):

@@ -83,6 +83,12 @@ class ReplaySession(Session):
 
     def _answer(self, call: Call, state: str | None) -> tuple[ToolCall, bytes]:
         """The recorded call and its result for this trial, once its changes have been made."""
+        if (switches := self.toolbox.switches.get(call.name)) and switches.lost:
+            raise Miss(
+                f"{call.name} changes the global {switches.lost}, which the agent reads, and "
+                "replay cannot. Keep it in trial.state; or, if it does not steer the agent, "
+                f'declare outside=["{switches.lost}"] on the tool.'
+            )
         asked = self._secrets.scrub(call.asked)
         matched, ignored = split_ignored(decode(asked), call.rules.ignore)
         if call.switches:

@@ -28,6 +28,9 @@ class Switches:
             for holder in tool.holders
             if holder.key in agents_keys or id(holder.get()) in agents
         ]
+        # The reverse cannot be replayed: the agent looks at a global that the tool changes.
+        watched = tool.changed & agent.read
+        self.lost = next((h.name for h in self._holders if h.name in watched), None)
         self._named, self._set_by_tools = tool.named - set_by_tools, set_by_tools
         self._at_start = dict(self._values(self._holders))
 

@@ -95,6 +95,7 @@ def test_nothing_is_removed_for_its_field_name_alone(project):
         {"X-Api-Key": "SECRET1234"},
         {"sk-" + "SECRET1" * 4: 1},
         b"Bearer SECRET1234",
+        [(b"x-api-key", b"SECRET1234")],
         {"X-Shopify-Access-Token": ["SECRET1234"]},
         {"name": "Private-Token", "value": "SECRET1234"},
         'headers["X-Api-Key"] = "SECRET1234"',

@@ -147,3 +147,22 @@ def test_a_word_that_was_a_secret_is_not_served_as_a_stand_in(project, monkeypat
     monkeypatch.delenv("DB_PASSWORD")
 
     assert "Set that variable" in project.run(agent).examples["unreplayable"]
+
+
+def test_a_tool_that_changes_a_global_which_the_agent_reads_is_not_replayed(project):
+    project.write(
+        "a.py",
+        """
+        from evalledger import tool
+        CARTS = {}
+        @tool
+        def login(user):
+            CARTS[user] = []
+        def agent(trial):
+            login("ann")
+            return "ann" in CARTS
+        """,
+    )
+    project.record("a.py:agent")
+
+    assert "changes the global CARTS" in project.run("a.py:agent").examples["unreplayable"]
