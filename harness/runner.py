@@ -9,15 +9,22 @@ from typing import Any
 
 from evalledger.harness.plan import Plan
 from evalledger.harness.trials import Job, Play, Played, trial_seed
-from evalledger.harness.workers import Script, Workers
+from evalledger.harness.workers import Finished, Script, Workers
 from evalledger.harness.world import SharedWorld, refuse_live_write
 from evalledger.identity.reads import noticing_existence
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import AttemptErrored, ConfigExtended, LiveWriteBegan, RecordingAdded
+from evalledger.ledger.events import (
+    AttemptErrored,
+    ConfigExtended,
+    Event,
+    LiveWriteBegan,
+    RecordingAdded,
+    TrialEnded,
+)
 from evalledger.ledger.runs import Run, of_run, suite_of, trial_event, trials_of
 from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.steps import ModelCall, Transcript
-from evalledger.ledger.store import Batch, Ledger
+from evalledger.ledger.store import Batch, Ledger, Payloads
 from evalledger.ledger.values import decode, encode, is_plain, loads_packed
 from evalledger.replay.context import guarded
 from evalledger.replay.cursor import Cursor
@@ -122,7 +129,7 @@ class Runner:
     def _script(self, job: Job) -> Script:
         if (job.task.id, job.index) in self._wrote:
             cause = "The run stopped after this trial's first live write, which must not repeat."
-            yield Played(job, "errored", Transcript(), cause, None)
+            yield self._finished(Played(job, "errored", Transcript(), cause, None))
             return
         if self._world and not self._world.knows(job.task.id):
             self._recall_world(self._world, job.task.id)
@@ -138,7 +145,7 @@ class Runner:
                 break
             played.retried = True
             paid_for += [step for step in played.transcript.steps if isinstance(step, ModelCall)]
-            yield played
+            yield self._finished(played)
             yield min(FIRST_BACKOFF_S * 2**attempt, MAX_BACKOFF_S) * (1 + job.seed % 100 / 400)
         played.earlier_calls = paid_for
         if self._world:
@@ -146,13 +153,14 @@ class Runner:
         if played.unrecordable and self._plan.tool_mode == "record":
             played.recordable = False
             played.stops_run = InputError(played.unrecordable)
-        yield played
+        yield self._finished(played)
 
-    def _store(self, batch: Batch, played: Played) -> None:
-        job = played.job
+    def _finished(self, played: Played) -> Finished:
+        """Encoded on the trial's own thread, which leaves the committing one little to do."""
+        job, payloads = played.job, Payloads(self._scrubber.refreshed())
         place: dict[str, Any] = {"run": self._run.id, "task_id": job.task.id, "index": job.index}
         ended = trial_event(
-            batch,
+            payloads,
             played.transcript,
             played.cause,
             played.earlier_calls,
@@ -162,13 +170,13 @@ class Runner:
             **place,
         )
         assert ended.transcript and job.pinned.task_hash
+        events: list[Event] = [ended]
         if played.retried and ended.cause:
-            batch.add(AttemptErrored(cause=ended.cause, transcript=ended.transcript, **place))
-            return
-        batch.add(ended)
+            events = [AttemptErrored(cause=ended.cause, transcript=ended.transcript, **place)]
         if self._plan.tool_mode == "record" and played.outcome == "completed" and played.recordable:
             task_hash = job.pinned.task_hash
-            batch.add(RecordingAdded(task_hash=task_hash, transcript=ended.transcript, **place))
+            events.append(RecordingAdded(task_hash=task_hash, transcript=ended.transcript, **place))
+        return Finished(events, payloads.blobs, played.stops_run)
 
     def _extend_config(self, batch: Batch) -> None:
         """A file is folded in with the first trial that read it, in the same commit."""
@@ -193,9 +201,11 @@ class Runner:
                 for finished in self._workers.batches(self._jobs(), concurrency):
                     with self._ledger.write() as batch:
                         self._extend_config(batch)
-                        for played in finished:
-                            self._store(batch, played)
-                    progress(sum(not played.retried for played in finished))
+                        for events, blobs, _ in finished:
+                            batch.blobs |= blobs
+                            for event in events:
+                                batch.add(event)
+                    progress(sum(isinstance(item.events[0], TrialEnded) for item in finished))
         finally:
             self._workers.stopping.set()
             for session in self._open.copy():  # Trials still in flight make no further call.

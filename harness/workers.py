@@ -6,15 +6,26 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from queue import Empty, Full, Queue
+from typing import NamedTuple
 
-from evalledger.harness.trials import Job, Play, Played
+from evalledger.harness.trials import Job, Play
+from evalledger.ledger.events import Event
 from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
 _POLL_S = 0.05
 
+
+class Finished(NamedTuple):
+    """An attempt, ready to be committed."""
+
+    events: list[Event]
+    blobs: dict[str, bytes]
+    stops_run: Exception | None
+
+
 # A job's attempts. Each Play is to be played; each number is a wait in seconds.
-Script = Generator[Play | Played | float, None, None]
+Script = Generator[Play | Finished | float, None, None]
 
 
 class Workers:
@@ -24,10 +35,10 @@ class Workers:
     def __init__(self, function: Callable[..., object], script: Callable[[Job], Script]) -> None:
         self.stopping = threading.Event()
         self._function, self._script = function, script
-        self._queue: Queue[Played | BaseException | None] = Queue(BATCH)
+        self._queue: Queue[Finished | BaseException | None] = Queue(BATCH)
         self._lock = threading.Lock()
 
-    def _put(self, item: Played | BaseException | None) -> None:
+    def _put(self, item: Finished | BaseException | None) -> None:
         while not self.stopping.is_set():
             with suppress(Full):
                 return self._queue.put(item, timeout=_POLL_S)
@@ -42,7 +53,7 @@ class Workers:
             for turn in self._script(job):
                 if self.stopping.is_set():
                     return
-                if isinstance(turn, Played):
+                if isinstance(turn, Finished):
                     self._put(turn)
                     if turn.stops_run:
                         raise turn.stops_run
@@ -106,7 +117,7 @@ class Workers:
 
         threading.Thread(target=report, daemon=True, name="evalledger-trials").start()
 
-    def batches(self, jobs: Iterable[Job], concurrency: int) -> Iterator[list[Played]]:
+    def batches(self, jobs: Iterable[Job], concurrency: int) -> Iterator[list[Finished]]:
         """Yield whatever has finished since the last batch, until all has or `stopping` is set."""
         self._jobs = iter(jobs)
         asynchronous = is_async(self._function)
@@ -120,7 +131,7 @@ class Workers:
                     items.append(self._queue.get(timeout=_POLL_S))
                     while len(items) < BATCH:
                         items.append(self._queue.get_nowait())
-                if finished := [item for item in items if isinstance(item, Played)]:
+                if finished := [item for item in items if isinstance(item, Finished)]:
                     yield finished
                 for item in items:
                     if isinstance(item, BaseException):

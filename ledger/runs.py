@@ -21,7 +21,7 @@ from evalledger.ledger.events import (
 from evalledger.ledger.hashing import short
 from evalledger.ledger.scores import TrialRow
 from evalledger.ledger.steps import ModelCall, ToolCall, Transcript
-from evalledger.ledger.store import Batch, Ledger
+from evalledger.ledger.store import Batch, Ledger, Payloads
 from evalledger.ledger.tasks import PinnedTask, Task, name_problem, pin
 
 LATEST = "latest"
@@ -161,15 +161,15 @@ def usage(transcript: Transcript, earlier_calls: Sequence[ModelCall] = ()) -> di
 
 
 def trial_event(
-    batch: Batch,
+    payloads: Payloads,
     transcript: Transcript | None,
     cause: str | None,
     earlier_calls: Sequence[ModelCall] = (),
     **fields: Any,
 ) -> TrialEnded:
-    """Put a trial's payloads in the batch, and return the event that names them."""
+    """Add a trial's payloads, and return the event that names them."""
     found: dict[str, str] = {}
     if transcript is not None:
-        fields.update(usage(transcript, earlier_calls), transcript=batch.put(transcript, found))
+        fields.update(usage(transcript, earlier_calls), transcript=payloads.put(transcript, found))
         fields["failed"] = transcript.failure is not None and fields["outcome"] == "completed"
-    return TrialEnded(cause=None if cause is None else batch.put(cause, found), **fields)
+    return TrialEnded(cause=None if cause is None else payloads.put(cause, found), **fields)

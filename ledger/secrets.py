@@ -43,7 +43,7 @@ class Scrubber:
     def __init__(self, variables: tuple[tuple[str, str], ...]) -> None:
         self.environment: Found = {}
         self.values: Found = {value: stand_in_for(value, name) for name, value in variables[::-1]}
-        self._environment_size = 0
+        self._made_for: object = None
         for name, value in variables:
             for spelling in (
                 value,
@@ -70,11 +70,12 @@ class Scrubber:
         return encode(_map_text(value, lambda text: known.sub(lambda m: stand_ins[m[0]], text)))
 
     def refreshed(self) -> "Scrubber":
-        """Cheap enough for every call: it looks again only if variables were added or removed."""
-        if self._environment_size == len(os.environ):
+        """Cheap enough for every call: it scans the environment only if that has changed."""
+        raw = os.environ._data  # type: ignore[attr-defined]
+        if self._made_for == raw:
             return self
         current = scrubber()
-        current._environment_size = len(os.environ)
+        current._made_for = raw.copy()
         return current
 
 

@@ -17,7 +17,7 @@ from evalledger.ledger.errors import StoreError
 from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, run_of
 from evalledger.ledger.hashing import digest, link
 from evalledger.ledger.secret_shapes import Found
-from evalledger.ledger.secrets import scrubber
+from evalledger.ledger.secrets import Scrubber, scrubber
 from evalledger.ledger.values import dumps, encode, loads
 from evalledger.ledger.version import __version__
 
@@ -26,15 +26,12 @@ T = TypeVar("T")
 decode_envelope = msgspec.json.Decoder(Envelope).decode
 
 
-class Batch:
-    """Events and blobs that are committed together or not at all."""
+class Payloads:
+    """Blobs on their way to the ledger."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.events: list[tuple[str, Envelope, bytes]] = []
+    def __init__(self, using: Scrubber) -> None:
         self.blobs: dict[str, bytes] = {}
-        self._scrub = scrubber().scrub
-        self._origin = self.put(origin)
-        self._at = 0
+        self._scrub = using.scrub
 
     def put(self, value: Any, found: Found | None = None) -> str:
         """Add a payload, less its credentials, and return its hash."""
@@ -42,6 +39,16 @@ class Batch:
         name = digest(data)
         self.blobs[name] = data
         return name
+
+
+class Batch(Payloads):
+    """Events and blobs that are committed together or not at all."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(scrubber())
+        self.events: list[tuple[str, Envelope, bytes]] = []
+        self._origin = self.put(origin)
+        self._at = 0
 
     def add(self, event: Event) -> str:
         """Add an event, and return its id."""
