@@ -1,5 +1,6 @@
 """What every command shares: its options, its output and its exit code."""
 
+import gc
 import json
 import os
 import sys
@@ -92,6 +93,8 @@ def printed(command: Callable[..., Output]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @wraps(command)
     def run(as_json: bool, **options: Any) -> None:
-        sys.exit(_run(command, as_json, options))
+        code = _run(command, as_json, options)
+        gc.freeze()  # The interpreter need not search all its objects on the way out.
+        sys.exit(code)
 
     return run

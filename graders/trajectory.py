@@ -43,19 +43,35 @@ class _Unknown:
     __str__ = __repr__ = __format__ = __int__ = __float__ = _used
 
 
+class _Ending(msgspec.Struct):
+    output: Any = None
+    final_state: Any = None
+    failure: Any = None
+
+
 class Trajectory:
     """Every grader gets a copy of its own. Objects that tools returned appear as their fields."""
 
     def __init__(self, transcript: bytes, task: bytes, tools: bytes | None = None) -> None:
         self.refusal: str | None = None
         self._task, self._tools = task, tools
-        if is_packed(transcript):
-            self._transcript = msgspec.convert(unpack(decode(transcript), self._build), Transcript)
-        else:
-            self._transcript = loads_packed(transcript, Transcript)
-        self.steps: list[Step] = self._transcript.steps
-        self.output: Any = self._transcript.output
-        self.failure: str | None = self._transcript.failure
+        self._data = transcript
+        # Many graders look only at how a trial ended, so its steps are read when asked for.
+        self._ending = (
+            self._transcript if is_packed(transcript) else loads_packed(transcript, _Ending)
+        )
+        self.output: Any = self._ending.output
+        self.failure: str | None = self._ending.failure
+
+    @cached_property
+    def _transcript(self) -> Transcript:
+        if is_packed(self._data):
+            return msgspec.convert(unpack(decode(self._data), self._build), Transcript)
+        return loads_packed(self._data, Transcript)
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._transcript.steps
 
     def _build(self, packed: dict[str, Any], value: Any) -> Any:
         return _Unknown(self, value) if packed[TAG] == UNKNOWN else as_data(packed, value)
@@ -95,6 +111,6 @@ class Trajectory:
 
     @property
     def final_state(self) -> Any:
-        if self._transcript.final_state is None:
+        if self._ending.final_state is None:
             self.refuse("This trial has no final state: the file it was imported from held none.")
-        return self._transcript.final_state
+        return self._ending.final_state

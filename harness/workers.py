@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
 _POLL_S = 0.05
+_SLOW_S = 0.02  # A trial that takes this long is taken to be waiting for something.
 
 
 class Finished(NamedTuple):
@@ -121,16 +123,23 @@ class Workers:
         """Yield whatever has finished since the last batch, until all has or `stopping` is set."""
         self._jobs = iter(jobs)
         asynchronous = is_async(self._function)
-        running = 1 if asynchronous else concurrency
-        for _ in range(running):
-            self._start((lambda: self._work_async(concurrency)) if asynchronous else self._work)
+        self._start(partial(self._work_async, concurrency) if asynchronous else self._work)
+        running, spare = 1, 0 if asynchronous else concurrency - 1
+        clocks = time.monotonic(), time.process_time()
         try:
             while running:
                 stopped, items = self.stopping.is_set(), []
                 with suppress(Empty):
-                    items.append(self._queue.get(timeout=_POLL_S))
+                    items.append(self._queue.get(timeout=_SLOW_S if spare else _POLL_S))
                     while len(items) < BATCH:
                         items.append(self._queue.get_nowait())
+                # While one thread keeps the interpreter busy, more would only fight for it.
+                began, clocks = clocks, (time.monotonic(), time.process_time())
+                wall, busy = clocks[0] - began[0], clocks[1] - began[1]
+                if spare and (not items or busy < wall / 2):
+                    for _ in range(spare):
+                        self._start(self._work)
+                    running, spare = running + spare, 0
                 if finished := [item for item in items if isinstance(item, Finished)]:
                     yield finished
                 for item in items:

@@ -121,6 +121,7 @@ class Database:
         with self._connected() as connection:
             while True:
                 try:
+                    connection.exec_driver_sql("PRAGMA page_size = 16384")  # Packs span many.
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                     return
                 except sa.exc.OperationalError as error:

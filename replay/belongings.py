@@ -71,6 +71,8 @@ class Belongings:
 
     def hash(self, snapshot: Snapshot, *, afresh: bool = False) -> str | None:
         """None for a trial that owns nothing."""
+        if snapshot is EMPTY:
+            return None
         if afresh or snapshot != self._hashed[0]:
             state = decode(self._secrets.scrub(snapshot.state))
             self._hashed = (
