@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evalledger.graders.combine import COMBINED, combination, combine
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
-from evalledger.ledger.definitions import Member
+from evalledger.ledger.definitions import IMPORTED, Member
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import Run, trials_of
 from evalledger.ledger.scores import GraderRef
@@ -28,7 +28,7 @@ def check_graders(graders: Sequence[Grader | GraderRef]) -> None:
         if problem := name_problem(name) or ("holds @ or :" if {"@", ":"} & set(name) else None):
             raise InputError(f"The grader name {name!r} {problem}. Choose another.")
     for grader in graders:
-        if isinstance(grader, Grader) and name_of(grader) in (COMBINED, "imported"):
+        if isinstance(grader, Grader) and name_of(grader) in (COMBINED, IMPORTED):
             raise InputError(f"The grader name {name_of(grader)} is reserved. Choose another.")
     if len(graders) > 1 and all(getattr(g, "role", "required") != "required" for g in graders):
         raise InputError("None of these graders is required, so no trial could fail. Require one.")
@@ -48,8 +48,7 @@ def _combine_run(ledger: Ledger, run: Run, members: list[Member], counts: Counts
         elif trial.outcome == "completed":
             result = combine({name: verdicts.get(trial.id) for name, verdicts in required.items()})
             pending.append(Pending(trial.id, result))
-            counts.ungraded += result[0] == "ungraded"
-            counts.graded += result[0] != "ungraded"
+            counts.add(result)
     with ledger.write() as batch:
         define(ledger, batch, definition)
         begin_scoring(ledger, batch, run, ref, headline=True)

@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
 from evalledger.graders.grader import Grader, Result
 from evalledger.graders.trajectory import Trajectory
 from evalledger.identity.fingerprint import Fingerprint
@@ -18,7 +16,13 @@ from evalledger.ledger.scores import GraderRef, TrialRow, VerdictRow
 from evalledger.ledger.secrets import reveal
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import encode
-from evalledger.ledger.verdicts import begin_scoring, cached_verdicts, define, verdicts_of
+from evalledger.ledger.verdicts import (
+    begin_scoring,
+    cached_verdicts,
+    define,
+    definitions,
+    verdicts_of,
+)
 
 COMMIT_EVERY_S = 0.5
 _NO_TRAJECTORY: Result = (
@@ -41,6 +45,12 @@ class Counts:
 
     def __init__(self) -> None:
         self.graded = self.cached = self.ungraded = 0
+
+    def add(self, result: Result) -> None:
+        if result[0] == "ungraded":
+            self.ungraded += 1
+        else:
+            self.graded += 1
 
 
 def store_verdicts(
@@ -73,9 +83,7 @@ def store_verdicts(
 def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint:
     code = Fingerprint(grader, files=grader.files, outside=grader.outside)
     code.watcher.sees_databases = True
-    c = tables.graders.c
-    earlier = ledger.rows(sa.select(c.definition).where(c.code_hash == code.code_hash))
-    code.recall(ledger.load(row.definition, Definition) for row in earlier)
+    code.recall(definitions(ledger, tables.graders.c.code_hash == code.code_hash))
     return code
 
 
@@ -112,9 +120,9 @@ class Scoring:
         read = self._ledger.payloads
         tools = next(read([run.started.tools])) if run.started.tools else None
         transcripts = read(trial.transcript for trial in trials if trial.transcript)
+        # A grader that holds a credential compares with it, so it is shown the real one.
+        held = self._code.secrets
         for transcript, task in zip(transcripts, read(tasks), strict=True):
-            # A grader that holds a credential compares with it, so it is shown the real one.
-            held = self._code.secrets
             yield Trajectory(reveal(transcript, held), reveal(task, held), tools)
 
     def _score_run(self, run: Run, definition: Definition, counts: Counts) -> None:
@@ -164,8 +172,7 @@ class Scoring:
                     result = self._code.watcher.run(self._grader.judge, trajectory)
                     self._progress(1)
                 pending.append(Pending(trial.id, result, subjects[trial.id]))
-                counts.ungraded += result[0] == "ungraded"
-                counts.graded += result[0] != "ungraded"
+                counts.add(result)
                 if time.monotonic() > deadline:
                     commit()
                     deadline = time.monotonic() + COMMIT_EVERY_S

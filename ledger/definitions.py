@@ -5,6 +5,7 @@ from typing import Any, Literal
 from evalledger.ledger.values import Record, value_hash
 
 Role = Literal["required", "gated", "reported"]
+IMPORTED = "imported"  # The grader whose verdicts are the scores that came with an import.
 
 
 class Part(Record, frozen=True):

@@ -1,6 +1,6 @@
 """Storing an imported file as a run."""
 
-from evalledger.ledger.definitions import Definition, Part
+from evalledger.ledger.definitions import IMPORTED, Definition, Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import RunFinished, RunStarted, ScoringBegan, VerdictGiven
 from evalledger.ledger.formats.model import Imported
@@ -9,7 +9,6 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import suite_version
 from evalledger.ledger.verdicts import define
 
-IMPORTED = "imported"
 _DEFINITION = Definition({"scores": Part(IMPORTED, "The scores that came with an imported file.")})
 
 

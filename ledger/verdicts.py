@@ -1,6 +1,6 @@
 """Finding stored graders, and reading their verdicts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -55,19 +55,24 @@ def has_scored(ledger: Ledger, grader: GraderRef, run: Run) -> bool:
     return any(ref.version == grader.version for ref in graders_of(ledger, run))
 
 
-def definition_of(ledger: Ledger, version: str) -> Definition:
+def definitions(ledger: Ledger, where: sa.ColumnElement[bool]) -> Iterator[Definition]:
+    """Stored grader definitions, oldest first."""
     c = tables.graders.c
-    query = sa.select(c.definition).where(c.grader_version == version).order_by(c.at, c.id)
-    return ledger.load(ledger.rows(query)[0].definition, Definition)
+    for row in ledger.rows(sa.select(c.definition).where(where).order_by(c.at, c.id)):
+        yield ledger.load(row.definition, Definition)
+
+
+def definition_of(ledger: Ledger, version: str) -> Definition:
+    return next(definitions(ledger, tables.graders.c.grader_version == version))
 
 
 def define(
     ledger: Ledger, batch: Batch, definition: Definition, code_hash: str | None = None
 ) -> None:
     """Store a grader version, unless the ledger has it with all the files that it looks for."""
-    c, version = tables.graders.c, definition.hash
-    stored = ledger.rows(sa.select(c.definition).where(c.grader_version == version))
-    files = {name for row in stored for name in ledger.load(row.definition, Definition).files}
+    version = definition.hash
+    stored = list(definitions(ledger, tables.graders.c.grader_version == version))
+    files = {name for earlier in stored for name in earlier.files}
     if not stored or not files.issuperset(definition.files):
         blob = batch.put(definition)
         batch.add(GraderDefined(grader_version=version, definition=blob, code_hash=code_hash))
@@ -176,11 +181,12 @@ def missing_examples(ledger: Ledger, scores: Scores) -> dict[str, str]:
             first[kind] = min(trial, first.get(kind, trial), key=lambda t: (t.task_id, t.index))
     examples = {}
     for kind, trial in sorted(first.items()):
-        cause = cause_of(ledger, trial.id)
         if kind == "crash" and trial.transcript:
             cause = ledger.load(trial.transcript, Transcript).failure
         elif kind == "ungraded" and scores.grader:
             cause = Reasons(ledger, scores.run_id, scores.grader.version).of(trial.id)
+        else:
+            cause = cause_of(ledger, trial.id)
         if cause:
             examples[kind] = f"task {trial.task_id}: {cause}"
     return examples

@@ -52,9 +52,7 @@ class Recordings:
 
     def __init__(self, rules: Mapping[str, Rules], task_credentials: Iterable[str] = ()) -> None:
         self.tapes: list[list[Entry]] = []
-        self.labels: list[
-            tuple[int, set[int]]
-        ] = []  # For each tape: age of its run, trial indexes.
+        self.labels: list[tuple[int, set[int]]] = []  # By tape: its run's age, its trial indexes.
         self.at: dict[Place, dict[int, list[Entry]]] = defaultdict(dict)
         self.next_write: dict[str, dict[int, Entry]] = defaultdict(dict)  # By history and tape.
         self.cancelled: set[str] = set()  # Tools with a call that never answered.
