@@ -121,11 +121,18 @@ def noticing_existence() -> Iterator[None]:
             frame = frame.f_back
         return original(path, *args, **kwargs)
 
+    # shutil looks the function up in these sets to learn what it can do.
+    abilities = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks)
+    listed = [functions for functions in abilities if original in functions]
+    for functions in listed:
+        functions.add(stat)
     os.stat = stat
     try:
         yield
     finally:
         os.stat = original
+        for functions in listed:
+            functions.discard(stat)
 
 
 @cache

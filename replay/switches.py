@@ -44,8 +44,8 @@ class Switches:
                     yield holder.name, value
                 continue
             fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            for name in self._named.intersection(fields) if len(fields) < 100 else ():
-                if not _is_object(item := fields.get(name)):
+            for name in self._named:
+                if name in fields and not _is_object(item := fields.get(name)):
                     yield f"{holder.name}.{name}", item
 
     def moved(self) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import shutil
 import signal
 import threading
 import time
@@ -325,3 +326,12 @@ def test_async_trials_cut_short_by_the_end_of_a_run_are_not_failures(project):
         project.run(sleepy)
 
     assert evalledger.report("latest").trials == 0
+
+
+def test_an_agent_can_copy_a_symbolic_link(project):
+    def copier(trial):
+        (trial.workdir / "link").symlink_to("nowhere")
+        shutil.copy2(trial.workdir / "link", trial.workdir / "copy", follow_symlinks=False)
+        return (trial.workdir / "copy").is_symlink()
+
+    assert project.run(copier, lambda t: t.output).pass_rate == 1

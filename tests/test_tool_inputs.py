@@ -166,3 +166,12 @@ def test_a_tool_that_changes_a_global_which_the_agent_reads_is_not_replayed(proj
     project.record("a.py:agent")
 
     assert "changes the global CARTS" in project.run("a.py:agent").examples["unreplayable"]
+
+
+def test_a_setting_among_many_is_part_of_the_key_too(project):
+    project.write("a.py", SHOP)
+    project.edit("a.py", '{"currency": "USD"}', '{"currency": "USD", **dict.fromkeys(range(200))}')
+    project.record("a.py:agent")
+    project.edit("a.py", "pass", 'prefer("JPY")')
+
+    assert project.run("a.py:agent").unreplayable == 1
