@@ -40,6 +40,12 @@ class MemberReport(Outcomes, frozen=True, kw_only=True):
     pass_rate: float | None
 
 
+class Stale(msgspec.Struct, frozen=True, kw_only=True):
+    task_id: str
+    call: str
+    changes: list[str]
+
+
 class Report(Outcomes, frozen=True, kw_only=True):
     """None means unknown. Rates are means over tasks of the mean of each task's graded trials."""
 
@@ -66,6 +72,11 @@ class Report(Outcomes, frozen=True, kw_only=True):
     cost_usd: float | None
     median_latency_ms: float | None
     p95_latency_ms: float | None
+    went_live: int  # Trials that began in replay, and went on live at a miss.
+    snapshots: dict[str, list[str]] = {}  # The models that answered, by the name asked for.
+    notes: list[str] = []
+    changed_answers: list[Stale] = []  # Where a live run differs from the recordings.
+    stopped: str | None = None  # Why the command left trials for later.
     members: list[MemberReport] = []
     examples: dict[str, str] = {}  # Why trials are missing: one cause of each kind.
 
@@ -126,6 +137,7 @@ def summarise(scores: Scores) -> Report:
         ci=estimate.ci,
         pass_at_k=pass_at_k(passes),
         pass_hat_k=pass_hat_k(passes),
+        went_live=sum(trial.went_live for trial in scores.trials),
         tool_calls=total("tool_calls"),
         mean_steps=mean(steps) if steps else None,
         input_tokens=total("input_tokens"),

@@ -44,6 +44,7 @@ def _other_attempts(store: Ledger, baseline: Run, candidate: Run) -> list[Run]:
             run.started.suite_version,
             run.started.recordings,
             run.started.tool_mode,
+            run.started.on_miss,
         )
 
     if candidate.config_hash in (None, baseline.config_hash):

@@ -1,5 +1,7 @@
 """`report`, `compare`, `flips` and `explain`."""
 
+from typing import Any
+
 import msgspec
 
 from evalledger.analysis import compare as comparing
@@ -9,6 +11,7 @@ from evalledger.analysis.explain import Change, Explanation
 from evalledger.analysis.report import (
     MemberReport,
     Report,
+    Stale,
     outcomes,
     pass_rate,
     summarise,
@@ -17,7 +20,9 @@ from evalledger.analysis.report import (
 from evalledger.api.choosing import GraderChoice, grader_for, not_scored, shared_grader
 from evalledger.api.settings import Location, open_ledger
 from evalledger.ledger.definitions import Definition
-from evalledger.ledger.runs import Run, find_run
+from evalledger.ledger.events import AnswersChanged
+from evalledger.ledger.runs import Run, find_run, of_run
+from evalledger.ledger.snapshots import snapshot_notes, snapshots_of
 from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
@@ -47,6 +52,16 @@ class Flips(msgspec.Struct, frozen=True, kw_only=True):
     fixed: list[Flip]
 
 
+def _changed_answers(store: Ledger, run: Run) -> list[Stale]:
+    """One for each call of a task, however many of its trials made it."""
+    found = {}
+    for *_, envelope in store.events(of_run(run.id, AnswersChanged)):
+        assert isinstance(event := envelope.event, AnswersChanged)
+        for answer in store.load(event.changes, list[dict[str, Any]]):
+            found[event.task_id, answer["call"]] = Stale(task_id=event.task_id, **answer)
+    return [found[key] for key in sorted(found)]
+
+
 def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
     scores = scores_of(store, run, grader)
     members = []
@@ -61,8 +76,14 @@ def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
                 pass_rate=pass_rate(own),
             )
         )
-    examples = missing_examples(store, scores)
-    return msgspec.structs.replace(summarise(scores), members=members, examples=examples)
+    return msgspec.structs.replace(
+        summarise(scores),
+        members=members,
+        examples=missing_examples(store, scores),
+        snapshots=snapshots_of(store, run.id),
+        notes=snapshot_notes(store, run),
+        changed_answers=_changed_answers(store, run),
+    )
 
 
 def report(run: str, grader: GraderChoice = None, *, ledger: Location = None) -> Report:

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 import msgspec
 
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import ToolMode
+from evalledger.ledger.events import OnMiss, ToolMode
 from evalledger.ledger.steps import Declaration
 from evalledger.ledger.store import Ledger
+from evalledger.models.prices import Price
 
 FILE_NAME = "evalledger.toml"
 Location = str | os.PathLike[str] | None
@@ -28,6 +29,8 @@ class RunDefaults(_Table, frozen=True):
     k: Annotated[int, msgspec.Meta(ge=1)] = 1
     seed: int = 0
     tools: ToolMode = "replay"
+    on_miss: OnMiss = "stop"
+    max_cost: float | None = None
     concurrency: Annotated[int, msgspec.Meta(ge=1)] = 8
     retries: int = 2
 
@@ -36,11 +39,18 @@ class GatePolicy(_Table, frozen=True):
     margin: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.02
 
 
+class Hosts(_Table, frozen=True):
+    allow: list[str] = []
+    model_hosts: list[str] = []
+
+
 class Settings(_Table, frozen=True):
     ledger: str = ".evalledger"
     run: RunDefaults = RunDefaults()
     gate: GatePolicy = GatePolicy()
     tools: dict[str, Declaration] = {}
+    network: Hosts = Hosts()
+    prices: dict[str, Price] = {}
 
 
 def _line_of(text: str, problem: str) -> int | None:
@@ -70,8 +80,12 @@ class Project:
         self.root = next((p for p in (here, *here.parents) if (p / FILE_NAME).is_file()), None)
         self.settings = _read(self.root / FILE_NAME) if self.root else Settings()
 
+    @property
+    def home(self) -> Path:
+        return self.root or Path.cwd()
+
     def path(self, name: str) -> str:
-        return os.path.relpath((self.root or Path.cwd()) / os.path.expanduser(name))
+        return os.path.relpath(self.home / os.path.expanduser(name))
 
     def code(self, reference: str) -> str:
         return self.path(reference) if ".py:" in reference else reference

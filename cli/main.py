@@ -24,6 +24,19 @@ _pair_by = click.option(
 )
 
 
+def _playing(command: Any) -> Any:
+    for option in (
+        click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
+        click.option("--retries", type=int, help="After an infrastructure error. Default: 2."),
+        click.option("--concurrency", type=int, help="Trials at once. Default: 8."),
+        click.option(
+            "--allow-live-writes", is_flag=True, help="Let write tools run with no environment."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(api.__version__, prog_name="evalledger")
 def cli() -> None:
@@ -63,24 +76,38 @@ def demo(folder: str | None, ledger: str | None) -> Output:
 @click.option("--tools", type=click.Choice(["replay", "record", "live"]), help="Default: replay.")
 @click.option(
     "--on-miss",
-    type=click.Choice(["stop"]),
-    default="stop",
-    help="A call with no recording makes its trial unreplayable.",
+    type=click.Choice(["stop", "live"]),
+    help="At a call with no recording, the trial is unreplayable (default) or goes on live.",
 )
-@click.option("--allow-live-writes", is_flag=True, help="Let write tools run for real.")
 @click.option("--name", help="Default: the date and time.")
 @click.option("--seed", type=int, help="Fixes task order and trial.seed. Default: 0.")
 @click.option("--resume", is_flag=True, help="Finish the run of this name.")
-@click.option("--concurrency", type=int, help="Trials at once. Default: 8.")
-@click.option("--retries", type=int, help="After an infrastructure error. Default: 2.")
+@_playing
 @printed
 def run(graders: tuple[str, ...], **options: Any) -> Output:
     """Run an agent on a suite, and store and grade its trials.
 
-    What is left out comes from evalledger.toml.
+    What is left out comes from evalledger.toml. Exits 3 at --max-cost, and 1 if live tools no
+    longer answer as recorded.
     """
     result = api.run(graders=graders or None, progress=sys.stderr.isatty(), **options)
-    return Output(result, text.report(result))
+    code = INCONCLUSIVE if result.stopped else FAILED if result.changed_answers else DONE
+    return Output(result, text.report(result), code)
+
+
+@cli.command("continue")
+@click.argument("run")
+@click.option("--agent", help="Default: the one that the run named.")
+@_graders
+@_playing
+@printed
+def continue_(graders: tuple[str, ...], **options: Any) -> Output:
+    """Take a run's unreplayable trials on from their misses, with live tools.
+
+    Exits 3 if any is left.
+    """
+    result = api.continue_run(graders=graders or None, progress=sys.stderr.isatty(), **options)
+    return Output(result, text.continued(result), INCONCLUSIVE if result.left else DONE)
 
 
 @cli.command("import")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from keyword import iskeyword
 
 import click
 
@@ -29,7 +30,7 @@ def page() -> Iterator[str]:
     for name, command in cli.commands.items():
         context = click.Context(command)
         usage = " ".join(command.collect_usage_pieces(context))
-        twin = _signature("import_run" if name == "import" else name)
+        twin = _signature(f"{name}_run" if iskeyword(name) else name)
         yield f"\n## {name}\n\n{inspect.cleandoc(command.help or '')}\n"
         yield f"```\nevalledger {name} {usage}\n{twin}\n```"
         flags = [p for p in command.params if isinstance(p, click.Option)]

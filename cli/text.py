@@ -11,7 +11,8 @@ from evalledger.ledger.hashing import short
 if TYPE_CHECKING:
     from evalledger.analysis.compare import Comparison
     from evalledger.analysis.explain import Explanation
-    from evalledger.analysis.report import Outcomes, Report
+    from evalledger.analysis.report import Outcomes, Report, Stale
+    from evalledger.api.continuing import Continued
     from evalledger.api.demo import Demo
     from evalledger.api.gating import GateResult
     from evalledger.api.importing import ImportResult
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.integrity import Verification
 
 Lines = Iterator[str]
+_LISTED = 20
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -89,6 +91,10 @@ def report(r: "Report") -> Lines:
         )
     rows.append(("config", short(r.config_hash) if r.config_hash else "unknown"))
     rows.append(("grader", version(r.grader, r.grader_version)))
+    if r.went_live:
+        rows.insert(2, ("went live", f"{count(r.went_live, 'trial')}, at a miss"))
+    if r.snapshots:
+        rows.append(("models", ", ".join(name for found in r.snapshots.values() for name in found)))
     yield from table(rows)
     yield from table(
         ((version(m.grader, m.grader_version), m.role, *_rate(m, m.pass_rate)) for m in r.members),
@@ -96,6 +102,27 @@ def report(r: "Report") -> Lines:
     )
     for kind, example in r.examples.items():
         yield f"First {kind}: {brief(example, 900)}"
+    yield from (f"Note: {note}" for note in r.notes)
+    yield from changed_answers(r.changed_answers)
+    if r.stopped:
+        yield f"Stopped. {r.stopped}"
+
+
+def changed_answers(changed: Sequence["Stale"]) -> Lines:
+    if changed:
+        yield f"{count(len(changed), 'recorded answer')} changed. Record again with --tools record."
+    for answer in changed[:_LISTED]:
+        yield f"  task {answer.task_id}: {answer.call}"
+        yield from (f"    {change}" for change in answer.changes)
+    if len(changed) > _LISTED:
+        yield f"  and {len(changed) - _LISTED} more: see --json."
+
+
+def continued(c: "Continued") -> Lines:
+    yield f"Continued {count(c.continued, 'trial')}; {len(c.left)} left."
+    for left in c.left[:_LISTED]:
+        yield f"  task {left.task_id}, trial {left.index}: {left.why}"
+    yield from report(c)
 
 
 def _suite_changes(c: "Comparison | Explanation") -> list[tuple[str, str]]:

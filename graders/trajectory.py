@@ -112,5 +112,8 @@ class Trajectory:
     @property
     def final_state(self) -> Any:
         if self._ending.final_state is None:
-            self.refuse("This trial has no final state: the file it was imported from held none.")
+            self.refuse(
+                "This trial has no final state: it was imported without one, or no snapshot was "
+                "recorded after the writes that it made."
+            )
         return self._ending.final_state

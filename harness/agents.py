@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
+from evalledger.harness.users import User
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Message, ModelCall
+from evalledger.ledger.tasks import Task
 from evalledger.ledger.values import snapshot
+from evalledger.replay.belongings import Belongings
 from evalledger.replay.context import current_strand
+from evalledger.replay.environments import Environment, World
 from evalledger.replay.session import Session
 from evalledger.replay.tools import tool_of
 
@@ -30,23 +35,28 @@ class Trial:
     def __init__(
         self,
         session: Session,
+        agent: "Agent",
         tools: Mapping[str, Callable[..., Any]],
-        task_id: str,
+        task: Task,
         input: Any,
         index: int,
         seed: int,
     ) -> None:
-        self.task_id, self.input, self.index, self.seed = task_id, input, index, seed
-        self._session, self._tools = session, tools
+        self.task_id, self.input, self.index, self.seed = task.id, input, index, seed
+        self._session, self._agent, self._tools, self._task = session, agent, tools, task
         self._roles: set[str] = set()
         self._last_said: Any = None
         session.trial = self
 
-    @property
-    def state(self) -> dict[str, Any]:
+    def _owned(self) -> Belongings:
         if (strand := current_strand.get()) and strand.inside:
             strand.inside.touched = True
-        return self._session.owned.state
+            return strand.inside.owned or self._session.owned
+        return self._session.owned
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._owned().state
 
     @state.setter
     def state(self, value: dict[str, Any]) -> None:
@@ -57,12 +67,31 @@ class Trial:
     @property
     def workdir(self) -> Path:
         """An empty folder of this trial's own, removed when the trial ends."""
-        return self._session.owned.open_folder().path
+        return self._owned().open_folder().path
+
+    @cached_property
+    def user(self) -> User:
+        """The task's user, whose first message is `input`."""
+        task = self._task
+        return User(self._session, self.message, task.input, task.user, self._agent.user_model)
+
+    @property
+    def world(self) -> World:
+        """What the environment has set up, for it and for recorded tools."""
+        if not ((strand := current_strand.get()) and strand.inside):
+            self._session.abort(
+                InputError(
+                    "The agent or a local tool uses trial.world, which does not exist in replay. "
+                    "Use it in a read or write tool, or have the environment redirect a URL."
+                )
+            )
+        return self._session.world
 
     def message(self, role: str, content: Any) -> None:
         """Add a message to the trajectory."""
         self._session.add(Message(str(role), snapshot(content)))
-        self._roles.add(role)
+        if role != "user" or "assistant" not in self._roles:  # A later turn is not the input.
+            self._roles.add(role)
         if role == "assistant":
             self._last_said = content
 
@@ -74,12 +103,17 @@ class Trial:
         output_tokens: int | None = None,
         cost_usd: float | None = None,
     ) -> None:
-        """Add a model call to the trajectory. What is left out is unknown."""
+        """Add a model call that evalledger cannot see itself. What is left out is unknown."""
         tokens = [None if count is None else int(count) for count in (input_tokens, output_tokens)]
         cost = None if cost_usd is None else float(cost_usd)
         if not all(0 <= amount < 2**48 for amount in (*tokens, cost) if amount is not None):
             raise ValueError("Tokens and cost are numbers from 0 up, or None where unknown.")
-        self._session.add(ModelCall(model and str(model), tokens[0], tokens[1], cost))
+        session = self._session
+        last = next((s for s in reversed(session.steps) if isinstance(s, ModelCall)), ModelCall())
+        if last.latency_ms is None or tokens != [last.input_tokens, last.output_tokens]:
+            session.add(ModelCall(model and str(model), tokens[0], tokens[1], cost))
+            if session.network.budget:
+                session.network.budget.charge(cost, f"a call to {model or 'a model'}")
 
     def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         """Call one of the agent's `tools` by name. Await the result of an async tool."""
@@ -118,6 +152,8 @@ class Agent:
     files: Sequence[str] = ()
     outside: Sequence[str] = ()
     sampling: dict[str, Any] = field(default_factory=dict)
+    environment: Environment | None = None
+    user_model: str | None = None
 
     def __call__(self, trial: Trial) -> Any:
         return self.function(trial)
@@ -137,14 +173,19 @@ def agent(
     max_steps: int = MAX_STEPS,
     files: Sequence[str] = (),
     outside: Sequence[str] = (),
+    environment: Environment | None = None,
+    user_model: str | None = None,
     **sampling: Any,
 ) -> Any:
     """Make a function of a trial, sync or async, an agent.
 
     The settings, with any sampling parameters such as `temperature`, are part of the config hash.
     `files` declares inputs that the agent does not open itself; `outside` names files, globals and
-    environment variables that are no input.
+    environment variables that are no input. `user_model` plays the user of a task that has
+    instructions for one.
     """
+    if not isinstance(environment, Environment | None):
+        raise InputError(f"{environment!r} is not an environment. Decorate it with @environment.")
     for item in tools:
         if tool_of(item) is None:
             name = getattr(item, "__name__", item)
@@ -156,6 +197,6 @@ def agent(
     def decorate(target: AgentFunction) -> Agent:
         if not callable(target):
             raise InputError(f"{target!r} is not an agent. Give a function of one trial.")
-        return Agent(target, model, prompt, tuple(tools), max_steps, files, outside, sampling)
+        return Agent(target, model, prompt, tuple(tools), max_steps, files, outside, sampling, environment, user_model)
 
     return decorate if function is None else decorate(function)

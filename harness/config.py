@@ -1,6 +1,6 @@
 """An agent's config hash, and the tools that it reaches."""
 
-from collections.abc import Mapping
+import sys
 from difflib import get_close_matches
 
 from evalledger.harness.agents import Agent
@@ -9,14 +9,18 @@ from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import select_runs
-from evalledger.ledger.steps import Declaration
 from evalledger.ledger.store import Ledger
+from evalledger.replay.declarations import Declarations
 from evalledger.replay.toolbox import Toolbox
 from evalledger.replay.tools import tool_of
 
 
+_HTTP = frozenset({"http.client", "httpx", "httpx2", "aiohttp"})
+_MENTIONS = frozenset({"urllib", "urlopen", "HTTPConnection", "HTTPSConnection", "import_module"})
+
+
 class Config:
-    def __init__(self, agent: Agent, declared: Mapping[str, Declaration]) -> None:
+    def __init__(self, agent: Agent, declared: Declarations) -> None:
         self.agent = agent
         self.toolbox = Toolbox(declared)
         self.code = Fingerprint(
@@ -27,7 +31,8 @@ class Config:
                 "sampling": dict(sorted(agent.sampling.items())),
                 "step limit": agent.max_steps,
                 "tools": agent.tools,
-            },
+            }
+            | ({"user model": agent.user_model} if agent.user_model else {}),
             files=agent.files,
             outside=agent.outside,
             stop_at=self.toolbox.is_recorded,
@@ -42,14 +47,32 @@ class Config:
                     f"real. Where a module imports it by name, replace it there too: "
                     f"`module.{tool.name} = the_tool`."
                 )
-        for name in declared.keys() - self.toolbox.tools.keys():
+        for name in declared.by_name.keys() - self.toolbox.tools.keys():
             for close in get_close_matches(
-                name, self.toolbox.tools.keys() - declared.keys(), 1, 0.85
+                name, self.toolbox.tools.keys() - declared.by_name.keys(), 1, 0.85
             ):
                 raise InputError(f"evalledger.toml declares [tools.{name}]. Did you mean {close}?")
         self.toolbox.watch_switches(self.code)
         self.code.parts.update(self.toolbox.parts)
+        self.environment_version, self._world = None, None
+        if world := agent.environment:
+            self._world = Fingerprint(world, files=world.files, outside=world.outside, kind="tool")
+            definition = self._world.definition()
+            self.environment_version = definition.hash
+            self.code.parts |= {f"environment: {n}": part for n, part in definition.parts.items()}
         self.code_hash = self.code.code_hash
+
+    @property
+    def may_use_http(self) -> bool:
+        """Intercepting costs half a second of imports, which plain Python need not pay. Should this
+        be wrong, the guard on connections still holds."""
+        return (
+            not _HTTP.isdisjoint(sys.modules)
+            or not _MENTIONS.isdisjoint(self.code.named)
+            or self.agent.user_model is not None
+            or getattr(self.agent.function, "__module__", "").startswith("evalledger.")
+            or any(label.startswith("library ") for label in self.code.parts)
+        )
 
     def recall_files(self, ledger: Ledger) -> None:
         """Start from the files that this code's latest run read, so that its hash is known before
@@ -61,3 +84,5 @@ class Config:
     def settle(self) -> None:
         self.code.settle()
         self.toolbox.settle()
+        if self._world:
+            self._world.settle()

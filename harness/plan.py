@@ -3,20 +3,30 @@
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, get_args
 
 from evalledger.harness.config import Config
-from evalledger.harness.world import refuse_live_write
+from evalledger.harness.shared_world import refuse_live_write
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import RunStarted, ToolMode
-from evalledger.ledger.runs import Run, check_name, load_run, pin_suite, run_named, select_runs
+from evalledger.ledger.events import LiveWriteBegan, OnMiss, RunStarted, ToolMode, TrialEnded
+from evalledger.ledger.runs import Run, check_name, load_run, pin_suite, run_named, select_runs, of_run
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import Task, pin, suite_version
+from evalledger.ledger.values import Record
 from evalledger.replay.library import available
+from evalledger.replay.network import Network
 
 LIMITS = {"k": (1, 10_000), "concurrency": (1, 4096), "retries": (0, 20), "seed": (0, 2**63 - 1)}
+
+
+class Code(Record, frozen=True):
+    """How a run's code was named, relative to the project. None where it was given as objects."""
+
+    agent: str | None = None
+    graders: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,42 +37,63 @@ class Plan:
     k: int
     seed: int
     tool_mode: ToolMode
+    on_miss: OnMiss
     allow_live_writes: bool
     concurrency: int
-    retries: int
+    network: Network
+    code: Code
 
     def __post_init__(self) -> None:
         for setting, (low, high) in LIMITS.items():
-            value = getattr(self, setting)
+            value = getattr(self.network if setting == "retries" else self, setting)
             if not isinstance(value, int) or not low <= value <= high:
                 raise InputError(
                     f"{setting} is {value!r}. Give a whole number from {low} to {high}."
                 )
         if self.tool_mode not in get_args(ToolMode):
             raise InputError(f"tools is {self.tool_mode!r}. Give replay, record or live.")
+        if self.on_miss not in get_args(OnMiss):
+            raise InputError(f"on_miss is {self.on_miss!r}. Give stop or live.")
         if self.name is not None:
             check_name(self.name)
         writes = [name for name, r in self.config.toolbox.rules.items() if r.effect == "write"]
-        if writes and self.tool_mode != "replay" and not self.allow_live_writes:
+        may_write = self.allow_live_writes or self.config.agent.environment
+        if writes and self.may_go_live and not may_write:
             raise refuse_live_write(writes)
+
+    @cached_property
+    def may_go_live(self) -> bool:
+        return self.tool_mode != "replay" or self.on_miss == "live"
+
+    @property
+    def shares_a_world(self) -> bool:
+        world = self.config.agent.environment
+        return self.may_go_live and (not world.isolated if world else self.allow_live_writes)
 
     @property
     def needs_recordings(self) -> bool:
         rules = self.config.toolbox.rules.values()
-        return self.tool_mode == "replay" and any(r.effect != "local" for r in rules)
+        return not self.may_go_live and any(r.effect != "local" for r in rules)
 
 
 def no_recordings(plan: Plan) -> InputError:
     writes = any(rules.effect == "write" for rules in plan.config.toolbox.rules.values())
+    writes = writes and not plan.config.agent.environment
     return InputError(
         "There is no recording of these tasks to replay. Make one by running the same command with "
         f"--tools record{' --allow-live-writes' * writes}, which calls the tools for real."
     )
 
 
+def _did_anything(ledger: Ledger, run: Run) -> bool:
+    """A run that was refused at its first call does not use up its name."""
+    return any(ledger.events(of_run(run.id, TrialEnded, LiveWriteBegan)))
+
+
 def start(ledger: Ledger, plan: Plan) -> Run:
     name = plan.name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
-    if earlier := run_named(ledger, name):
+    earlier = run_named(ledger, name)
+    if earlier and (earlier.finished or _did_anything(ledger, earlier)):
         way_on = "" if earlier.finished else ", or finish that run with --resume"
         raise InputError(f"A run is already named {name!r}. Choose another --name{way_on}.")
     plan.config.recall_files(ledger)
@@ -86,12 +117,14 @@ def start(ledger: Ledger, plan: Plan) -> Run:
                 config=batch.put(definition),
                 tools=batch.put(plan.config.toolbox.schemas),
                 recordings=batch.put(tapes) if tapes else None,
+                on_miss=plan.on_miss if plan.tool_mode == "replay" else "stop",
+                code=batch.put(plan.code),
             )
         )
     return load_run(ledger, run_id)
 
 
-def _changes(ledger: Ledger, run: Run, plan: Plan) -> list[str]:
+def changes(ledger: Ledger, run: Run, plan: Plan) -> list[str]:
     started = run.started
     if run.config:
         plan.config.code.recall([ledger.load(run.config, Definition)])
@@ -121,9 +154,9 @@ def resume(ledger: Ledger, plan: Plan) -> Run:
         run := next(select_runs(ledger, tables.runs.c.code_hash == plan.config.code_hash), None)
     ):
         raise InputError("This agent has no run to resume. Leave out --resume, or give --name.")
-    if changes := _changes(ledger, run, plan):
+    if changed := changes(ledger, run, plan):
         raise InputError(
-            f"Run {run.name} cannot be resumed, because its {' and '.join(changes)} would change. "
+            f"Run {run.name} cannot be resumed, because its {' and '.join(changed)} would change. "
             "Put that back, or start a new run under another --name. What is no input of the agent "
             "belongs in its outside=[...]."
         )

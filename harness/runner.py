@@ -2,48 +2,36 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import deepcopy
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from evalledger.harness.plan import Plan
+from msgspec.structs import replace
+
+from evalledger.harness.finishing import Finisher
+from evalledger.harness.plan import Plan, no_recordings
+from evalledger.harness.sessions import Sessions, copied
+from evalledger.harness.shared_world import SharedWorld, as_stored
 from evalledger.harness.trials import Job, Play, Played, trial_seed
-from evalledger.harness.workers import Finished, Script, Workers
-from evalledger.harness.world import SharedWorld, refuse_live_write
+from evalledger.harness.workers import Finished, Script, Turn, Workers
 from evalledger.identity.reads import noticing_existence
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import (
-    AttemptErrored,
-    ConfigExtended,
-    Event,
-    LiveWriteBegan,
-    RecordingAdded,
-    TrialEnded,
-)
-from evalledger.ledger.runs import Run, of_run, suite_of, trial_event, trials_of
-from evalledger.ledger.secrets import TrialSecrets, scrubber
+from evalledger.ledger.events import ConfigExtended, LiveWriteBegan
+from evalledger.ledger.runs import Run, of_run, suite_of, trials_of, usage
 from evalledger.ledger.steps import ModelCall, Transcript
-from evalledger.ledger.store import Batch, Ledger, Payloads
-from evalledger.ledger.values import decode, encode, is_plain, loads_packed
-from evalledger.replay.context import guarded
-from evalledger.replay.cursor import Cursor
-from evalledger.replay.library import Library, Tape
-from evalledger.replay.live import LiveSession
-from evalledger.replay.replaying import ReplaySession
+from evalledger.ledger.store import Batch, Ledger
+from evalledger.ledger.values import frozen, loads_packed
+from evalledger.models.budget import Budget
+from evalledger.models.retrying import wait_before_retry
+from evalledger.replay.chores import Chores, drive
+from evalledger.replay.context import TrialStopped, guarded
+from evalledger.replay.live import Live
+from evalledger.replay.network import watched
+from evalledger.replay.retrace import Retrace
 from evalledger.replay.session import Session
+from evalledger.replay.staleness import compare_answers
+from evalledger.replay.tools import is_async
 
-FIRST_BACKOFF_S = 0.5
-MAX_BACKOFF_S = 30
-
-
-def _copy(value: Any) -> Any:
-    try:
-        if is_plain(value):
-            return decode(encode(value))  # Many times faster than deepcopy.
-    except UnicodeEncodeError:
-        pass
-    return deepcopy(value)
+_BUDGET_POLL_S = 0.02
 
 
 @contextmanager
@@ -70,113 +58,147 @@ def _interrupt_sets(event: threading.Event) -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def _quietly(chores: Chores[None]) -> Chores[None]:
+    """The session says how the trial ended."""
+    with suppress(TrialStopped):
+        yield from chores
+
+
 class Runner:
     def __init__(self, ledger: Ledger, run: Run, plan: Plan) -> None:
         self._ledger, self._run, self._plan, self._config = ledger, run, plan, plan.config
-        self._scrubber = scrubber()
         self._config_hash, self._files_met = run.config_hash, -1
         self._workers = Workers(plan.config.agent.function, self._script)
-        self._done = {(trial.task_id, trial.index): trial for trial in trials_of(ledger, run)}
+        self._sessions, self._finisher = Sessions(ledger, run, plan), Finisher(run)
+        self.done = {(trial.task_id, trial.index): trial for trial in trials_of(ledger, run)}
         began = ledger.events(of_run(run.id, LiveWriteBegan))
-        self._wrote = {
+        self.wrote = {
             (e.event.task_id, e.event.index)
             for *_, e in began
             if isinstance(e.event, LiveWriteBegan)
         }
         self._open: set[Session] = set()
-        self._library = self._world = None
-        if plan.tool_mode == "replay":
-            tapes = (
-                ledger.load(run.started.recordings, list[Tape]) if run.started.recordings else []
-            )
-            self._library = Library(ledger, tapes, self._config.toolbox)
-        elif plan.allow_live_writes:
-            self._world = SharedWorld(self._config.toolbox)
+        never_reset = plan.shares_a_world and not plan.config.agent.environment
+        self._world = SharedWorld(self._config.toolbox) if never_reset else None
+        self.stopped: str | None = None  # Why some trials were left for later.
 
-    def _jobs(self) -> Iterator[Job]:
+    def remaining(self) -> Iterator[Job]:
         plan, pinned = self._plan, suite_of(self._ledger, self._run)
         for task in sorted(plan.tasks, key=lambda t: (trial_seed(plan.seed, t.id, -1), t.id)):
             for index in range(plan.k):
-                if (task.id, index) not in self._done:
+                if (task.id, index) not in self.done:
                     yield Job(task, pinned[task.id], index, trial_seed(plan.seed, task.id, index))
-
-    def _session(self, job: Job) -> Session:
-        self._scrubber = self._scrubber.refreshed()
-        shared = self._config.toolbox, TrialSecrets(self._scrubber), _copy(job.task.state or {})
-        max_steps = self._config.agent.max_steps
-        if self._library is not None:
-            cursor = Cursor(self._library.for_task(job.pinned), job.index)
-            return ReplaySession(*shared, max_steps, cursor)
-
-        def before_first_write(tool: str) -> None:
-            if not self._plan.allow_live_writes:
-                raise refuse_live_write([tool])
-            self._ledger.append(
-                LiveWriteBegan(run=self._run.id, task_id=job.task.id, index=job.index)
-            )
-
-        return LiveSession(*shared, max_steps, before_first_write)
 
     def _recall_world(self, world: SharedWorld, task_id: str) -> None:
         """After a resume, from the task's first stored trial that wrote."""
         for index in range(self._plan.k):
-            trial = self._done.get((task_id, index))
-            if trial and trial.transcript and (task_id, index) in self._wrote:
+            trial = self.done.get((task_id, index))
+            if trial and trial.transcript and (task_id, index) in self.wrote:
                 data = next(self._ledger.payloads([trial.transcript]))
                 return world.remember(task_id, loads_packed(data, Transcript))
         return None
 
+    def _finished(self, played: Played) -> Finished:
+        return self._finisher.finished(played, self._sessions.scrubber.refreshed())
+
     def _script(self, job: Job) -> Script:
-        if (job.task.id, job.index) in self._wrote:
+        budget = self._plan.network.budget
+        return self._within_budget(job, budget) if budget else self._attempts(job, [])
+
+    def _within_budget(self, job: Job, budget: Budget) -> Script:
+        while not budget.begin():
+            yield _BUDGET_POLL_S
+        calls: list[ModelCall] = []
+        try:
+            if why := budget.why_stopped:
+                self.stopped = why
+                return
+            yield from self._attempts(job, calls)
+            if not calls and not budget.spent:
+                budget.charge(None, "a trial in which no model call could be seen")
+        finally:
+            budget.end(usage(Transcript(), calls)["cost_usd"])
+
+    def _attempts(self, job: Job, paid_for: list[ModelCall]) -> Script:
+        plan = self._plan
+        if (job.task.id, job.index) in self.wrote:
             cause = "The run stopped after this trial's first live write, which must not repeat."
             yield self._finished(Played(job, "errored", Transcript(), cause, None))
             return
-        if self._world and not self._world.knows(job.task.id):
-            self._recall_world(self._world, job.task.id)
-        paid_for: list[ModelCall] = []
-        for attempt in range(self._plan.retries + 1):
-            session = self._session(job)
-            self._open.add(session)
-            play = Play(self._config, job, session, _copy(job.task.input))
-            yield play
-            self._open.discard(session)
-            played = play.result
-            if played.outcome != "errored" or played.wrote or attempt == self._plan.retries:
+        for failures in range(plan.network.retries + 1):
+            session, played = yield from self._attempt(job)
+            paid_for += session.unanswered
+            played.earlier_calls = list(paid_for)
+            paid_for += [step for step in played.transcript.steps if type(step) is ModelCall]
+            broken = session.broken if played.outcome == "errored" else None
+            may_repeat = plan.config.agent.environment or not played.wrote
+            if not broken or not may_repeat or played.stops_run:
                 break
-            played.retried = True
-            paid_for += [step for step in played.transcript.steps if isinstance(step, ModelCall)]
+            played.is_an_attempt = True
+            if broken.abandons:
+                self.stopped = broken.cause
+                break
+            wait_s = wait_before_retry(failures, plan.network.retries, broken.wait_s)
+            if wait_s is None or not broken.may_retry:
+                # A trial that was being continued stays as it was, to be continued later.
+                played.is_an_attempt = job.continues is not None
+                break
             yield self._finished(played)
-            yield min(FIRST_BACKOFF_S * 2**attempt, MAX_BACKOFF_S) * (1 + job.seed % 100 / 400)
-        played.earlier_calls = paid_for
-        if self._world:
-            self._world.check(played)
-        if played.unrecordable and self._plan.tool_mode == "record":
-            played.recordable = False
-            played.stops_run = InputError(played.unrecordable)
+            yield wait_s
         yield self._finished(played)
 
-    def _finished(self, played: Played) -> Finished:
-        """Encoded on the trial's own thread, which leaves the committing one little to do."""
-        job, payloads = played.job, Payloads(self._scrubber.refreshed())
-        place: dict[str, Any] = {"run": self._run.id, "task_id": job.task.id, "index": job.index}
-        ended = trial_event(
-            payloads,
-            played.transcript,
-            played.cause,
-            played.earlier_calls,
-            outcome=played.outcome,
-            seed=job.seed,
-            latency_ms=played.latency_ms,
-            **place,
-        )
-        assert ended.transcript and job.pinned.task_hash
-        events: list[Event] = [ended]
-        if played.retried and ended.cause:
-            events = [AttemptErrored(cause=ended.cause, transcript=ended.transcript, **place)]
-        if self._plan.tool_mode == "record" and played.outcome == "completed" and played.recordable:
-            task_hash = job.pinned.task_hash
-            events.append(RecordingAdded(task_hash=task_hash, transcript=ended.transcript, **place))
-        return Finished(events, payloads.blobs, played.stops_run)
+    def _attempt(self, job: Job) -> Generator[Turn, None, tuple[Session, Played]]:
+        session, live = self._sessions.open(job)
+        self._open.add(session)
+        play = Play(self._config, job, session, copied(job.task.input))
+        problems: list[Exception | None] = []
+
+        def wind_up(live: Live | None) -> Chores[None]:
+            if live and play.was_completed:
+                yield from _quietly(live.take_last_snapshot())
+            problems.append((yield from session.wind_up()))
+
+        if live is session.source and live.environment:
+            yield _quietly(live.set_up())
+        if not session.closed:
+            yield play
+        if session.cleanups:
+            yield wind_up(live)
+        self._open.discard(session)
+        played = play.result()
+        played.stops_run = problems[0] if problems else None
+        if session.retrace:
+            self._hold_to_its_way(session.retrace, played)
+        self._check(session, played)
+        return session, played
+
+    def _hold_to_its_way(self, retrace: Retrace, played: Played) -> None:
+        """A trial that did not come to its miss again is a fresh one, and takes no one's place."""
+        stored = played.job.continues
+        if stored and not retrace.reached and played.outcome != "errored":
+            played.cause = played.cause or retrace.took_another_way("never made the missed call")
+            played.outcome, played.went_live = "unreplayable", False
+            played.transcript, played.latency_ms = frozen(stored.transcript), stored.latency_ms
+
+    def _check(self, session: Session, played: Played) -> None:
+        """Whether the trial is fit to be a recording, and what it shows of the world."""
+        mode, job, source = self._plan.tool_mode, played.job, session.source
+        if not (self._sessions.tapes or self._plan.may_go_live) and session.missed:
+            is_a_call = any(getattr(step, "source", None) == "missed" for step in session.steps)
+            raise no_recordings(self._plan) if is_a_call else InputError(session.missed)
+        played.recordable = mode != "live" and source.is_live and source.recordable
+        if self._world and source.is_live and mode != "replay":
+            if not self._world.knows(job.task.id):
+                self._recall_world(self._world, job.task.id)
+            self._world.check(played)
+        if session.unrecordable:
+            played.recordable = False
+            if mode == "record":
+                played.stops_run = InputError(session.unrecordable)
+        if mode == "live" and self._sessions.tapes:
+            recordings = self._sessions.library.for_task(job.pinned)
+            stored = as_stored(replace(played.transcript, final_state=None), session.secrets)
+            played.changed = compare_answers(recordings, stored, job.index, session.secrets).changed
 
     def _extend_config(self, batch: Batch) -> None:
         """A file is folded in with the first trial that read it, in the same commit."""
@@ -191,24 +213,44 @@ class Runner:
                     ConfigExtended(run=self._run.id, config_hash=definition.hash, config=blob)
                 )
 
-    def play(self, progress: Callable[[int], object]) -> None:
+    def _concurrency(self) -> int:
+        """A trial in replay waits for a shared world only if it goes live. On an event loop it
+        could not: a sync tool that waited would hold up the trial whose turn it is."""
         plan = self._plan
-        progress(len(self._done))
-        remaining = self._run.started.planned - len(self._done)
-        concurrency = min(1 if self._world else plan.concurrency, max(remaining, 1))
+        takes_turns = plan.tool_mode == "replay" and not is_async(plan.config.agent.function)
+        return 1 if plan.shares_a_world and not takes_turns else plan.concurrency
+
+    @contextmanager
+    def _surroundings(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._config.may_use_http:
+                from evalledger.replay.http_clients import intercepted
+
+                stack.enter_context(intercepted())
+            stack.enter_context(guarded())
+            stack.enter_context(watched(self._plan.network))
+            stack.enter_context(noticing_existence())
+            stack.enter_context(_interrupt_sets(self._workers.stopping))
+            try:
+                yield
+            finally:
+                self._workers.stopping.set()
+                for session in (left := self._open.copy()):  # They make no further call.
+                    session.closed = True
+                for session in left:
+                    drive(session.wind_up())
+
+    def play(self, jobs: Iterable[Job], count: int, progress: Callable[[int], object]) -> None:
         try:
-            with guarded(), noticing_existence(), _interrupt_sets(self._workers.stopping):
-                for finished in self._workers.batches(self._jobs(), concurrency):
+            with self._surroundings():
+                for finished in self._workers.batches(jobs, min(self._concurrency(), count or 1)):
                     with self._ledger.write() as batch:
                         self._extend_config(batch)
-                        for events, blobs, _ in finished:
-                            batch.blobs |= blobs
-                            for event in events:
+                        for item in finished:
+                            batch.blobs |= item.blobs
+                            for event in item.events:
                                 batch.add(event)
-                    progress(sum(isinstance(item.events[0], TrialEnded) for item in finished))
+                    progress(sum(item.ends_trial for item in finished))
         finally:
-            self._workers.stopping.set()
-            for session in self._open.copy():  # Trials still in flight make no further call.
-                session.closed = True
             self._config.settle()
         self._config.code.check_unchanged("agent")

@@ -12,7 +12,7 @@ from evalledger.ledger.formats.source import Source
 from evalledger.ledger.tasks import Task
 
 _REQUIRED = ("id", "input")
-_OPTIONAL = ("expected", "state", "cluster", "tags", "critical", "source")
+_OPTIONAL = ("expected", "state", "cluster", "tags", "critical", "source", "user")
 _FIELDS = frozenset(_REQUIRED + _OPTIONAL)
 _LAYOUT = Layout(_REQUIRED, _OPTIONAL, list_key="tasks")
 _FLAGS = TRUTH | {"1": True, "0": False, "": False}
@@ -65,6 +65,17 @@ def _source(row: Row) -> str | None:
     return str(value).strip() or None
 
 
+def _user(row: Row) -> str | list[str] | None:
+    user = _value(row, "user")
+    lines = user if isinstance(user, list) else [user]
+    if user is None or all(isinstance(line, str) for line in lines):
+        return user or None
+    raise row.error(
+        f"`user` is {shown(user)}. Write a list of the user's replies, or instructions for the "
+        "model that plays them. If it is neither, give the field another name."
+    )
+
+
 def _task(row: Row) -> Task:
     task_id = row.required_name("id")
     task_input = _value(row, "input")
@@ -79,6 +90,7 @@ def _task(row: Row) -> Task:
         tags=_tags(row),
         critical=_critical(row),
         source=_source(row),
+        user=_user(row),
         metadata={k: v for k, v in row.fields.items() if k not in _FIELDS and v is not None},
     )
 

@@ -1,28 +1,34 @@
 """Playing one attempt at one trial, and saying how it ended."""
 
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalledger.harness.agents import InfrastructureError, Trial
 from evalledger.harness.config import Config
 from evalledger.identity.loading import describe_error
 from evalledger.identity.reads import current_watcher
+from evalledger.ledger.errors import InputError
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import ModelCall, Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
 from evalledger.ledger.values import TooDeep, encode, snapshot
+from evalledger.models.faults import fault_of_error
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
-from evalledger.replay.session import Session
-
-_PROVIDER_SDKS = ("openai", "anthropic")  # litellm's errors derive from openai's.
+from evalledger.replay.session import Broken, Session
+from evalledger.replay.staleness import ChangedAnswer
 
 
 def trial_seed(seed: int, task_id: str, index: int) -> int:
     """The same in every run with this seed, whatever the order, and on every Python."""
     return int(digest(encode([seed, task_id, index]))[:8], 16) >> 1
+
+
+class Unreplayable(NamedTuple):
+    trial: str
+    transcript: Transcript  # Packed.
+    latency_ms: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +37,7 @@ class Job:
     pinned: PinnedTask
     index: int
     seed: int
+    continues: Unreplayable | None = None
 
 
 @dataclass(slots=True)
@@ -41,35 +48,34 @@ class Played:
     cause: str | None
     latency_ms: float | None
     wrote: bool = False
-    unrecordable: str | None = None
-    retried: bool = False  # Only an attempt: the trial goes on.
-    earlier_calls: Sequence[ModelCall] = ()  # Of the attempts before, which were paid for too.
-    recordable: bool = True
+    went_live: bool = False
+    recordable: bool = False
+    is_an_attempt: bool = False  # The trial has not ended with it.
+    retried_calls: Sequence[str] = ()
+    earlier_calls: Sequence[ModelCall] = ()  # That are in no step, but were paid for too.
+    changed: Sequence[ChangedAnswer] = ()
     stops_run: Exception | None = None  # Raised once this trial is stored.
 
 
-def _is_infrastructure(error: BaseException) -> bool:
+def _is_infrastructure(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(_is_infrastructure, error.exceptions))
-    for sdk in filter(None, map(sys.modules.get, _PROVIDER_SDKS)):
-        if isinstance(error, getattr(sdk, "APIError", ())):
-            status = getattr(error, "status_code", None)
-            return status is None or status in (401, 403, 408, 429) or status >= 500
-    cause = error.__cause__
     return isinstance(error, InfrastructureError) or (
-        cause is not None and _is_infrastructure(cause)
+        error is not None and _is_infrastructure(error.__cause__)
     )
 
 
 class Play:
-    """Enter it, call the agent with `trial`, and set `output`. Afterwards `result` is ready.
-    Only what must end the whole run gets out of the block."""
+    """Enter it, call the agent with `trial`, and set `output`. Only what must end the whole run
+    gets out of the block."""
 
-    result: Played
+    _latency_ms: float | None = None
 
     def __init__(self, config: Config, job: Job, session: Session, given: Any) -> None:
         self._config, self._job, self.session = config, job, session
-        self.trial = Trial(session, config.by_name, job.task.id, given, job.index, job.seed)
+        self.trial = Trial(
+            session, config.agent, config.by_name, job.task, given, job.index, job.seed
+        )
         self.output: Any = None
 
     def __enter__(self) -> "Play":
@@ -81,34 +87,70 @@ class Play:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        latency_ms = round((time.perf_counter() - self._began) * 1000, 3)
+        session = self.session
+        took = time.perf_counter() - self._began - session.paused_s
+        self._latency_ms = round(max(took, 0) * 1000, 3)
         current_strand.reset(self._tokens[0])
         current_watcher.reset(self._tokens[1])
-        session = self.session
-        try:
-            final_state, output = session.close(), snapshot(self.output)
-        except TooDeep as problem:
-            final_state, output, self.output, error = None, None, None, problem
-        if session.fatal or strays:
-            raise session.fatal or strays[0]
+        was_stopped, session.closed = session.closed, True
         if isinstance(error, KeyboardInterrupt | StrayCall):
             return False
+        if error is not None and not was_stopped:
+            self._blame(error)
+        if session.provider_fault and not was_stopped:  # The agent went on without its answer.
+            session.broken = session.broken or Broken(session.provider_fault)
+        return True
+
+    def _blame(self, error: BaseException) -> None:
+        session, fault = self.session, fault_of_error(error)
+        if fault and fault.kind == "fatal":
+            session.fatal = InputError(fault.message)
+        elif fault or _is_infrastructure(error):
+            session.broken = Broken(describe_error(error), wait_s=fault and fault.wait_s)
+        else:
+            session.failure = describe_error(error)
+
+    @property
+    def was_completed(self) -> bool:
+        return not (self.session.missed or self.session.broken or self.session.fatal)
+
+    def result(self) -> Played:
+        session, source = self.session, self.session.source
+        try:
+            (final_state, is_snapshot), output = session.close(), snapshot(self.output)
+        except TooDeep as problem:
+            final_state, is_snapshot, output, self.output = None, False, None, None
+            session.failure = session.failure or describe_error(problem)
+        if session.fatal or strays:
+            raise session.fatal or strays[0]
         outcome: Outcome = "completed"
         cause, failure = None, session.failure
         if session.missed:
             outcome, cause = "unreplayable", session.missed
-        elif error is not None and failure is None:
-            if _is_infrastructure(error):
-                outcome, cause = "errored", describe_error(error)
-            else:
-                failure = describe_error(error)
+        elif session.broken:
+            outcome, cause, failure = "errored", session.broken.cause, None
         if outcome != "completed":
             output = self.output = None
         before, after = self.trial._frame(
             self._config.agent.prompt, self._job.task.input, self.output
         )
-        transcript = Transcript([*before, *session.steps, *after], output, final_state, failure)
-        self.result = Played(
-            self._job, outcome, transcript, cause, latency_ms, session.wrote, session.unrecordable
+        transcript = Transcript(
+            [*before, *session.steps, *after],
+            output,
+            final_state,
+            failure,
+            self._config.environment_version,
+            is_snapshot,
+            session.catalogs,
+            session.replies if session.missed else [],
         )
-        return True
+        return Played(
+            self._job,
+            outcome,
+            transcript,
+            cause,
+            self._latency_ms,
+            wrote=session.wrote,
+            went_live=source.went_live,
+            retried_calls=session.retried,
+        )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from evalledger.harness.trials import Job, Play
 from evalledger.ledger.events import Event
+from evalledger.replay.chores import Chores, drive, drive_async
 from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
@@ -23,11 +24,14 @@ class Finished(NamedTuple):
 
     events: list[Event]
     blobs: dict[str, bytes]
+    ends_trial: bool
     stops_run: Exception | None
 
 
-# A job's attempts. Each Play is to be played; each number is a wait in seconds.
-Script = Generator[Play | Finished | float, None, None]
+# A job's attempts. Each Play is to be played; each number is a wait in seconds, and chores
+# are to be done.
+Turn = Play | float | Chores[None]
+Script = Generator[Turn | Finished, None, None]
 
 
 class Workers:
@@ -46,7 +50,7 @@ class Workers:
                 return self._queue.put(item, timeout=_POLL_S)
         return None
 
-    def _turns(self) -> Iterator[Play | float]:
+    def _turns(self) -> Iterator[Turn]:
         while not self.stopping.is_set():
             with self._lock:
                 job = next(self._jobs, None)
@@ -64,8 +68,11 @@ class Workers:
 
     def _work(self) -> None:
         for turn in self._turns():
-            if not isinstance(turn, Play):
+            if isinstance(turn, float):
                 self.stopping.wait(turn)
+                continue
+            if not isinstance(turn, Play):
+                drive(turn)
                 continue
             with turn:
                 turn.output = self._function(turn.trial)
@@ -85,7 +92,7 @@ class Workers:
         async def work() -> None:
             for turn in self._turns():
                 if not isinstance(turn, Play):
-                    await asyncio.sleep(turn)
+                    await (asyncio.sleep(turn) if isinstance(turn, float) else drive_async(turn))
                     continue
                 task, playing = asyncio.current_task(), [turn]
                 assert task

@@ -6,6 +6,7 @@ from evalledger.ledger.steps import Outcome
 from evalledger.ledger.values import Record
 
 ToolMode = Literal["replay", "record", "live"]
+OnMiss = Literal["stop", "live"]
 Status = Literal["graded", "ungraded", "not_applicable"]
 Decision = Literal["ship", "block", "inconclusive"]
 
@@ -17,7 +18,7 @@ class Fact(Record, frozen=True):
 class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
     """The id of this event is the id of the run."""
 
-    blobs = ("suite", "config", "tools", "recordings")
+    blobs = ("suite", "config", "tools", "recordings", "code")
 
     name: str
     suite_version: str
@@ -32,6 +33,8 @@ class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
     tools: str | None = None  # The tools' schemas.
     recordings: str | None = None  # The list of recordings that a replayed run may read.
     imported: str | None = None  # Hash of the imported content.
+    on_miss: OnMiss = "stop"
+    code: str | None = None  # How the agent and the graders were named, for `continue`.
 
 
 class ConfigExtended(Fact, frozen=True, kw_only=True, tag="config_extended.v1"):
@@ -53,7 +56,8 @@ class LiveWriteBegan(Fact, frozen=True, kw_only=True, tag="live_write_began.v1")
 
 
 class AttemptErrored(Fact, frozen=True, kw_only=True, tag="attempt_errored.v1"):
-    """A provider or the harness broke, and the trial was tried again."""
+    """A provider or the harness broke, and the model call or the whole trial was tried again; or
+    the run stopped in mid-trial."""
 
     blobs = ("cause", "transcript")
 
@@ -61,7 +65,7 @@ class AttemptErrored(Fact, frozen=True, kw_only=True, tag="attempt_errored.v1"):
     task_id: str
     index: int
     cause: str
-    transcript: str
+    transcript: str | None = None  # None where only one model call was tried again.
 
 
 class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
@@ -83,6 +87,17 @@ class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
     output_tokens: int | None = None
     cost_usd: float | None = None
     latency_ms: float | None = None
+    went_live: bool = False  # At a miss.
+    continues: str | None = None  # The unreplayable trial whose place this one takes.
+
+
+class ModelAnswered(Fact, frozen=True, kw_only=True, tag="model_answered.v1"):
+    """The first time in a run that this snapshot answered to this name."""
+
+    run: str
+    model: str
+    snapshot: str
+    is_alias: bool = False
 
 
 class RecordingAdded(Fact, frozen=True, kw_only=True, tag="recording_added.v1"):
@@ -95,6 +110,17 @@ class RecordingAdded(Fact, frozen=True, kw_only=True, tag="recording_added.v1"):
     task_hash: str
     index: int
     transcript: str
+
+
+class AnswersChanged(Fact, frozen=True, kw_only=True, tag="answers_changed.v1"):
+    """A live trial got other answers than replay would have given it."""
+
+    blobs = ("changes",)
+
+    run: str
+    task_id: str
+    index: int
+    changes: str
 
 
 class RunFinished(Fact, frozen=True, kw_only=True, tag="run_finished.v1"):
@@ -147,7 +173,9 @@ Event = (
     | LiveWriteBegan
     | AttemptErrored
     | TrialEnded
+    | ModelAnswered
     | RecordingAdded
+    | AnswersChanged
     | RunFinished
     | GraderDefined
     | ScoringBegan

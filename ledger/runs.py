@@ -123,13 +123,16 @@ def suite_of(ledger: Ledger, run: Run) -> dict[str, PinnedTask]:
 
 
 def trials_of(ledger: Ledger, run: Run) -> list[TrialRow]:
-    """In order of arrival. Should two writers both finish one trial, the earlier one counts."""
+    """In order of arrival. Should two writers both finish one trial, the earlier one counts. A
+    trial that was continued gives way to its continuation."""
     c = tables.trials.c
     columns = [c[field] for field in TrialRow.__struct_fields__]
     first: dict[tuple[str, int], TrialRow] = {}
     for row in ledger.rows(sa.select(*columns).where(c.run == run.id).order_by(c.at, c.id)):
         trial = TrialRow(*row)
-        first.setdefault((trial.task_id, trial.index), trial)
+        place = trial.task_id, trial.index
+        if first.setdefault(place, trial).id == trial.continues:
+            first[place] = trial
     return list(first.values())
 
 

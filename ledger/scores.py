@@ -26,6 +26,8 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
     output_tokens: int | None = None
     cost_usd: float | None = None
     latency_ms: float | None = None
+    went_live: bool = False
+    continues: str | None = None
 
 
 class VerdictRow(msgspec.Struct, frozen=True, gc=False):

@@ -85,6 +85,14 @@ def stand_in_for(secret: str, variable: str | None = None) -> str:
     return f"{prefix}REDACTED{kind}{code}"
 
 
+def _parts(header: str, text: str) -> list[str]:
+    """Only the values of cookies are secret: a replayed client needs their names and paths."""
+    if not header.endswith("cookie") or "=" not in text:
+        return [text]
+    cookies = text.split(";")[: 1 if header == "set-cookie" else None]
+    return [cookie.partition("=")[2].strip('" ') for cookie in cookies]
+
+
 def find_secrets(data: Any, found: Found, within: str = "") -> None:
     secrets: list[str] = []
     if isinstance(data, str):
@@ -113,10 +121,8 @@ def find_secrets(data: Any, found: Found, within: str = "") -> None:
             elif isinstance(item, str) and (header := _HEADER.fullmatch(key)):
                 scheme = _SCHEME.match(item)
                 secret = item[scheme.end() :] if scheme else item
-                if len(secret) >= MIN_LENGTH and (
-                    header[1] or scheme or "header" in within.lower()
-                ):
-                    secrets.append(secret)
+                if header[1] or scheme or "header" in within.lower():
+                    secrets += [s for s in _parts(key.lower(), secret) if len(s) >= MIN_LENGTH]
             find_secrets(key, found)
             find_secrets(item, found, within if key == "value" else key)
     for secret in secrets:

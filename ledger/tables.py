@@ -97,6 +97,8 @@ trials = Projection(
     output_tokens=sa.BigInteger,
     cost_usd=sa.Double,
     latency_ms=sa.Double,
+    went_live=sa.Boolean,
+    continues=sa.Text,
 )
 recordings = Projection(
     "recordings",

@@ -19,6 +19,7 @@ class Task(Record, frozen=True):
     critical: bool = False
     source: str | None = None
     metadata: dict[str, Any] = {}
+    user: str | list[str] | None = None  # Instructions for a model that plays them, or their lines.
 
 
 class PinnedTask(Record, frozen=True):
@@ -46,10 +47,11 @@ def name_problem(name: str) -> str | None:
 
 def pin(task: Task, blob: str) -> PinnedTask:
     known = task.input is not None
+    content = [task.input, task.state or {}, *([task.user] if task.user else [])]
     return PinnedTask(
         id=task.id,
         blob=blob,
-        task_hash=value_hash([task.input, task.state or {}]) if known else None,
+        task_hash=value_hash(content) if known else None,
         expected_hash=value_hash([task.expected, task.metadata]) if known else None,
         cluster=task.cluster,
         tags=sorted(set(task.tags)),

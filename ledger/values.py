@@ -243,6 +243,17 @@ def snapshot(value: Any) -> msgspec.Raw:
     return msgspec.Raw(dumps(value))
 
 
+def frozen(record: T) -> T:
+    """A record that was loaded packed, ready to be stored again as it was."""
+    fields = msgspec.structs.asdict(record)  # type: ignore[arg-type]
+    for name, value in fields.items():
+        if isinstance(value, list) and value and isinstance(value[0], Record):
+            fields[name] = [frozen(item) for item in value]
+        elif isinstance(value, dict | list | Record) and value:
+            fields[name] = msgspec.Raw(encode(value))
+    return type(record)(**fields)
+
+
 @cache
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind)

@@ -1,6 +1,8 @@
 """What a trial owns, its state and its working folder, as part of a recording."""
 
+import shutil
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import reduce
 from operator import getitem
 from threading import Lock
@@ -49,6 +51,12 @@ class Belongings:
         with self._lock:
             self.folder = self.folder or Folder()
             return self.folder
+
+    def copy(self) -> "Belongings":
+        copy = Belongings(deepcopy(self.state), self._secrets)
+        if self.folder:
+            shutil.copytree(self.folder.path, copy.open_folder().path, True, dirs_exist_ok=True)
+        return copy
 
     def dumps(self, value: Any) -> bytes:
         return self.folder.hide(dumps(value)) if self.folder else dumps(value)

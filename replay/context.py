@@ -13,14 +13,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures._base import _AcquireFutures
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Branch
 
 if TYPE_CHECKING:
-    from evalledger.replay.session import Call, Session
+    from evalledger.replay.belongings import Belongings
+    from evalledger.replay.session import Session
 
 # Set while a run is in progress. Child processes inherit it, so that they refuse too.
 GUARD = "EVALLEDGER_TOOLS_GUARDED"
@@ -35,15 +36,30 @@ class StrayCall(InputError):
     pass
 
 
+class Inside:
+    """Work whose own calls and requests run for real and are no steps: a recorded call, whose
+    answer they are part of, or an environment. It may have `owned` in place of the trial's."""
+
+    owned: "Belongings | None" = None
+    touched = False  # It was given the trial or its state, or asked for them.
+
+    def __init__(self, owned: "Belongings | None" = None) -> None:
+        self.owned = owned
+
+    def discard(self) -> None:
+        if self.owned and self.owned.folder:
+            self.owned.folder.remove()
+
+
 class Strand:
-    """One thread or task of a trial. `inside` is the recorded call that it is running, whose own
-    calls to other tools are part of its answer."""
+    """One thread or task of a trial. A `patient` one can wait for other calls to come first."""
 
-    __slots__ = ("branch", "children", "fan_out", "inside", "session")
+    __slots__ = ("branch", "children", "fan_out", "inside", "patient", "session")
 
-    def __init__(self, session: "Session", branch: Branch, inside: "Call | None" = None) -> None:
+    def __init__(self, session: "Session", branch: Branch, inside: Inside | None = None) -> None:
         self.session, self.branch, self.inside = session, branch, inside
         self.fan_out = self.children = 0
+        self.patient = False
 
     def spawn(self) -> "Strand":
         if (loop := asyncio._get_running_loop()) is not None and not self.children:
@@ -57,14 +73,25 @@ class Strand:
 
 
 current_strand: ContextVar[Strand | None] = ContextVar("evalledger.strand", default=None)
+speaker: ContextVar[Literal["agent", "user"]] = ContextVar("evalledger.speaker", default="agent")
 strays: list[StrayCall] = []
 
 
-def refuse_stray(tool: str) -> StrayCall:
+@contextmanager
+def within(session: "Session", inside: Inside) -> Iterator[None]:
+    tokens = current_strand.set(Strand(session, [], inside)), current_watcher.set(None)
+    try:
+        yield
+    finally:
+        current_strand.reset(tokens[0])
+        current_watcher.reset(tokens[1])
+
+
+def refuse_stray(what: str, way_out: str = "") -> StrayCall:
     stray = StrayCall(
-        f"Tool {tool} was called outside a trial (on import, by a grader or another process, or by "
+        f"{what} was called outside a trial (on import, by a grader or another process, or by "
         "a thread from before the run), where it can be neither recorded nor replayed, so it was "
-        "not run. Call it from the agent, or from a thread or task that the agent starts."
+        f"not run. Call it from the agent, or from a thread or task that the agent starts.{way_out}"
     )
     strays.append(stray)
     return stray

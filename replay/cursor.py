@@ -26,7 +26,7 @@ class Cursor:
         self._contradicted: set[int] = set()
         self._reads: Counter[Place] = Counter()
 
-    def _preferred(self, tapes: Iterable[int]) -> list[int]:
+    def preferred(self, tapes: Iterable[int]) -> list[int]:
         """The tape being followed, then the newest run's, then this trial's own index."""
         if self.ahead:
             return [tape for tape in tapes if tape == self._tape]
@@ -46,7 +46,7 @@ class Cursor:
     def _at(self, place: Place, branch: Branch) -> Entry | None:
         by_tape = self.recordings.at.get(place, {})
         count = self._reads[place]
-        usable = [by_tape[tape] for tape in self._preferred(by_tape)]
+        usable = [by_tape[tape] for tape in self.preferred(by_tape)]
         if not branch:  # The answer of a call that raced a write holds only for one that races too.
             usable = [calls for calls in usable if not calls[min(count, len(calls) - 1)].call.raced]
         entry = next((calls[count] for calls in usable if count < len(calls)), None)
@@ -84,7 +84,7 @@ class Cursor:
 
     def _early(self, key: CallKey, state: str | None, branch: Branch) -> Entry | None:
         next_writes = self.recordings.next_write.get(self.history, {})
-        for tape in self._preferred(next_writes):
+        for tape in self.preferred(next_writes):
             first = next_writes[tape]
             if first.call.state not in (state, ANY_STATE) or not first.call.branch:
                 continue

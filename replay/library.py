@@ -54,8 +54,9 @@ def _edits(ledger: Ledger, run_id: str, toolbox: Toolbox) -> dict[str, list[str]
 
 
 class Library:
-    def __init__(self, ledger: Ledger, tapes: list[Tape], toolbox: Toolbox) -> None:
-        self._ledger, self._rules = ledger, toolbox.rules
+    def __init__(self, ledger: Ledger, tapes: list[Tape], toolbox: Toolbox, environment: str | None) -> None:
+        self._ledger, self._rules = ledger, toolbox.rules_of_recorded
+        self._environment = environment
         self._edits = _edits(ledger, tapes[0].run, toolbox) if tapes else {}
         self._tapes: dict[str, list[Tape]] = defaultdict(list)
         for tape in tapes:
@@ -64,18 +65,23 @@ class Library:
         self._cached = lru_cache(maxsize=16)(self._load)  # A task's trials run one after another.
 
     def for_task(self, task: PinnedTask) -> Recordings:
+        if not self._tapes and not self._environment:
+            return Recordings(self._rules)
         with self._lock:
             return self._cached(task.id, task.blob)
 
     def _load(self, task_id: str, blob: str) -> Recordings:
         tapes = self._tapes[task_id]
-        if not tapes:
-            return Recordings(self._rules)
         payloads = self._ledger.payloads([blob, *(tape.transcript for tape in tapes)])
         recordings = Recordings(self._rules, credentials(next(payloads).decode()))
         recordings.edits = self._edits
         ages: dict[str, int] = {}
         for tape, data in zip(tapes, payloads, strict=True):
             age = ages.setdefault(tape.run, len(ages))
-            recordings.add(loads_packed(data, Transcript), age, tape.index)
+            transcript = loads_packed(data, Transcript)
+            if transcript.environment == self._environment:
+                recordings.add(transcript, age, tape.index)
+            else:
+                recordings.of_other_environments = True
+        recordings.lacks_environment = bool(self._environment) and not recordings.tapes
         return recordings

@@ -1,74 +1,161 @@
 """A trial whose tools run for real, each call stored with all that a replay of it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.steps import ToolCall
-from evalledger.ledger.values import decode, dumps, encode, is_packed
+from evalledger.ledger.steps import Catalog, ToolCall
+from evalledger.ledger.values import decode, dumps, encode, is_packed, pack
 from evalledger.replay.belongings import EMPTY, Snapshot, changes_to
+from evalledger.replay.calls import IMMUTABLE, Call, Source
+from evalledger.replay.chores import Chores, resolved
+from evalledger.replay.context import Inside, within
+from evalledger.replay.environments import Environment, Stage
+from evalledger.replay.ids import Ids, Unclear, result_name
 from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
-from evalledger.replay.patches import Patch
-from evalledger.replay.revive import why_not_revivable
-from evalledger.replay.session import IMMUTABLE, Call, Session
-from evalledger.replay.toolbox import Toolbox
+from evalledger.replay.misses import RECORD
+from evalledger.replay.patches import Patch, assign, make_patch
+from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
+from evalledger.replay.session import Session
 
 _KEPT_SNAPSHOTS = 32
 
 
-class LiveSession(Session):
+def exchanged(value: Any, tool: str, exchange: Callable[[str, Any], Any], name: str = "") -> Any:
+    """`value` with other ids in it, or `value` itself if it holds none."""
+    packed = {name: pack(value)}
+    changed = exchange(tool, packed)
+    return value if changed == packed else revive(next(iter(changed.values())))
+
+
+class Live(Source):
+    ids: Ids | None = None  # Of a trial that began in replay.
+    stage: Stage | None = None
+    _last_world: Any = None
+
     def __init__(
         self,
-        toolbox: Toolbox,
-        secrets: TrialSecrets,
-        state: dict[str, Any],
-        max_steps: int,
+        session: Session,
+        environment: Environment | None,
         before_first_write: Callable[[str], None],
+        records: bool,
     ) -> None:
-        super().__init__(toolbox, secrets, state, max_steps)
+        self._session, self.environment, self._records = session, environment, records
         self._before_first_write = before_first_write
         self._running: list[Call] = []
         self._last = EMPTY  # Where the next call's changes start from.
         self._hashed: dict[str, Snapshot] = {}
+        self.worlds: dict[int, Any] = {}  # The snapshot before each write, by its step's place.
 
-    def _begin(self, call: Call) -> None:
-        effect = call.rules.effect
+    def set_up(self) -> Chores[None]:
+        if self.environment:
+            self.stage = Stage(self._session, self.environment)
+            yield from self.stage.set_up()
+
+    def snapshot(self) -> Chores[Any]:
+        if not (self.stage and self.stage.takes_snapshots):
+            return None
+        world = yield from self.stage.snapshot()
+        try:
+            return self.ids.to_recorded("", world) if self.ids else world
+        except Unclear:
+            return None
+
+    def take_last_snapshot(self) -> Chores[None]:
+        if not self._running:  # Otherwise a call that the agent left behind may yet change it.
+            self._last_world = yield from self.snapshot()
+
+    def _snapshot_before(self, call: Call) -> Chores[None]:
+        with self._session.paused():
+            world = yield from self.snapshot()
+        call.world = None if call.raced else world
+
+    def catalog(
+        self, server: str, version: str | None, fetch: Callable[[], Any]
+    ) -> Chores[Catalog]:
+        with within(self._session, Inside()):
+            return Catalog(version, (yield from resolved(fetch())))
+
+    @contextmanager
+    def _clear_ids(self) -> Iterator[None]:
+        try:
+            yield
+        except (Unclear, CannotRevive) as reason:
+            self._session.miss(f"The trial went live, but could not go on: {reason} {RECORD}")
+
+    def _exchange_state(self, exchange: Callable[[str, Any], Any]) -> None:
+        """A tool may take ids from the trial's state, and leave them there."""
+        state = self._session.owned.state
+        assign(state, exchanged(state, "trial.state", exchange))
+
+    def begin(self, call: Call) -> bool:
+        session, effect, call.source = self._session, call.rules.effect, self
         if effect == "local":
-            return
-        if effect == "write" and not self.wrote:
+            return True
+        if effect == "write" and not session.wrote:
             self._before_first_write(call.name)
-            self.wrote = True
+            session.wrote = True
         if not self._running:
-            self._last = self.owned.snapshot()
+            self._last = session.owned.snapshot()
+        if self.ids:
+            with self._clear_ids():
+                call.outgoing = {
+                    name: value
+                    if value is session.trial or value is session.owned.state
+                    else exchanged(value, call.name, self.ids.to_live, name)
+                    for name, value in call.bound.items()
+                }
+                if not self._running:
+                    self._exchange_state(self.ids.to_live)
         for other in self._running:
             call.overlapped = other.overlapped = True
             if "write" in (effect, other.rules.effect):
                 call.raced = other.raced = True
         self._running.append(call)
+        if self.stage and self._records and effect == "write" and not call.raced:
+            call.preparation = self._snapshot_before(call)
+        return True
 
-    def _end(self, call: Call, result: bytes, error: BaseException | None) -> ToolCall:
+    def _as_recorded(self, ids: Ids, call: Call, error: BaseException | None) -> None:
+        with self._clear_ids():
+            name = result_name(call.result, call.rules.volatile)
+            call.result = exchanged(call.result, call.name, ids.to_recorded, name)
+            if error is not None:
+                error.args = exchanged(error.args, call.name, ids.to_recorded)
+            if not self._running:
+                self._exchange_state(ids.to_recorded)
+            elif self._session.owned.state:
+                self.recordable = False  # Its changes to the state hold live ids.
+
+    def end(self, call: Call, error: BaseException | None) -> ToolCall:
+        session, owned = self._session, self._session.owned
         if call.rules.effect == "local":
-            return call.step(result, error)
+            return call.step(owned.dumps(call.result), error)
         self._running.remove(call)
+        if self.ids:
+            self._as_recorded(self.ids, call, error)
+        result = owned.dumps(call.result)
         state, changes = self._effects(call)
         patch = encode(changes) if changes else b""
         if is_packed(call.asked + result + patch + self._last.state):
-            self.unrecordable = self.unrecordable or self._obstacle(call, result, changes)
+            session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
+        if call.world is not None and not session.closed:
+            self.worlds[len(session.steps)] = call.world
         return call.step(
             result,
             error,
             state=state,
             changes=Raw(patch) if patch else None,
-            shared=self.owned.shared_with(call.result) or None,
+            shared=owned.shared_with(call.result) or None,
             raced=call.raced,
         )
 
     def _effects(self, call: Call) -> tuple[str | None, Patch]:
         """(The state in which the answer holds, what the call changed.)"""
-        owned, changes = self.owned, []
+        owned, changes = self._session.owned, []
         if not IMMUTABLE.issuperset(map(type, call.arguments.values())):
             changes = changes_to("arguments", call.asked, owned.dumps(call.arguments))
         before, after = self._last, owned.snapshot()
@@ -91,18 +178,29 @@ class LiveSession(Session):
             or why_not_revivable(state, "trial.state")
         )
 
-    def close(self) -> Raw:
-        final = super().close()
+    def _hash_again(self) -> None:
+        """A token in the state may be known for one only from its later use in a header."""
+        session = self._session
+        known = len(session.secrets.found)
+        session.secrets.scrub(dumps(session.steps))
+        if len(session.secrets.found) > known:
+            again = {old: session.owned.hash(s, afresh=True) for old, s in self._hashed.items()}
+            session.steps = [
+                replace(step, state=again[step.state])
+                if isinstance(step, ToolCall) and step.state in again
+                else step
+                for step in session.steps
+            ]
+
+    def final_state(self, own: bytes) -> tuple[Raw | None, bool]:
         if self._hashed:
-            # A token in the state may be known for one only from its later use in a header.
-            known = len(self._secrets.found)
-            self._secrets.scrub(dumps(self.steps))
-            if len(self._secrets.found) > known:
-                again = {old: self.owned.hash(s, afresh=True) for old, s in self._hashed.items()}
-                self.steps = [
-                    replace(step, state=again[step.state])
-                    if isinstance(step, ToolCall) and step.state in again
-                    else step
-                    for step in self.steps
-                ]
-        return final
+            self._hash_again()
+        if not (self.stage and self.stage.takes_snapshots):
+            return Raw(own), False
+        if self._last_world is None:
+            return None, True
+        steps: list[Any] = self._session.steps
+        for place, world in self.worlds.items():
+            patch = make_patch([self._last_world], [world])
+            steps[place] = replace(steps[place], world_before=Raw(encode(patch)))
+        return Raw(encode(self._last_world)), True

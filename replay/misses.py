@@ -11,8 +11,14 @@ from evalledger.replay.recordings import Entry
 from evalledger.replay.switches import PREFIX
 
 RECORD = "If the call is intended, record it with --tools record."
+GO_ON = "If the call is intended, go on live with `evalledger continue` or --on-miss live."
 _FRESH = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d:|\b1\d{9}", re.IGNORECASE)
 _SHOWN = 3
+
+
+def looks_fresh(value: Any) -> bool:
+    """Like an id or a time that the agent made up just now."""
+    return _FRESH.search(spell(value)) is not None
 
 
 def spell_call(tool: str, arguments: Any) -> str:
@@ -69,7 +75,7 @@ def _nearest(cursor: Cursor, candidates: list[Entry], matched: Any) -> str:
     if all(field.startswith(PREFIX) for field in fields):
         names = list(dict.fromkeys(f.removeprefix(PREFIX).partition(".")[0] for f in fields))
         declare = f"declare outside={spell(names)} on the tool."
-    if all(_FRESH.search(spell(new)) for *_, new in changes):
+    if all(looks_fresh(new) for *_, new in changes):
         return f"{text}. That looks like a fresh id or time: {declare}"
     return f"{text}. If that cannot change the answer, {declare}"
 
@@ -78,16 +84,17 @@ def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) 
     tapes = cursor.recordings.tapes
     of_tool = [entry for tape in tapes for entry in tape if entry.key.tool == key.tool]
     current = [entry for entry in of_tool if entry.key.version == key.version]
-    if not tapes:
+    if not tapes and cursor.recordings.of_other_environments:
+        why = "This task's recordings are stale, since the environment changed."
+    elif not tapes:
         why = "This task has no recording: it is new, or its input or state has changed."
     elif key.tool in cursor.recordings.cancelled and all(e.key != key for e in current):
         why = f"When it was recorded, a call to {key.tool} was cancelled before it answered."
     elif not of_tool:
         why = f"No recording of this task calls {key.tool}."
     elif not current:
-        edits = (
-            ", ".join(cursor.recordings.edits.get(key.tool, [])[:_SHOWN]) or "its code or schema"
-        )
+        edits = ", ".join(cursor.recordings.edits.get(key.tool, [])[:_SHOWN])
+        edits = edits or "its code or schema"
         why = f"Its recording is stale, since {edits} changed."
         if "value " in edits:
             why += " If a value is the tool's world and not its code, name it in outside=[...]."
@@ -95,4 +102,4 @@ def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) 
         why = _elsewhere(cursor, same, state)
     else:
         why = _nearest(cursor, current, matched)
-    return f"{spell_call(key.tool, matched)} has no recorded answer. {why} {RECORD}"
+    return f"{spell_call(key.tool, matched)} has no recorded answer. {why}"

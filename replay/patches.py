@@ -26,7 +26,7 @@ def _patch_packed(data: Any, path: list[Any], value: list[Any]) -> None:
         data[path[-1]] = value[0]
 
 
-def _assign(live: Any, new: Any) -> Any:
+def assign(live: Any, new: Any) -> Any:
     """Make `live` equal `new` in place where it can be, since the agent may hold references."""
     if type(live) is not type(new):
         return new
@@ -34,9 +34,9 @@ def _assign(live: Any, new: Any) -> Any:
         for key in live.keys() - new.keys():
             del live[key]
         for key, item in new.items():
-            live[key] = _assign(live[key], item) if key in live else item
+            live[key] = assign(live[key], item) if key in live else item
     elif isinstance(live, list):
-        live[:] = [_assign(live[i], item) if i < len(live) else item for i, item in enumerate(new)]
+        live[:] = [assign(live[i], item) if i < len(live) else item for i, item in enumerate(new)]
     elif isinstance(live, set):
         live.intersection_update(new)
         live.update(new)
@@ -45,15 +45,20 @@ def _assign(live: Any, new: Any) -> Any:
     return live
 
 
+def patched(data: Any, patch: Patch) -> Any:
+    """Packed `data`, changed in place."""
+    for path, *value in patch:
+        _patch_packed(data, path, value)
+    return data
+
+
 def apply_patch(live: dict[str, Any], patch: Patch) -> None:
     """`live` is {"state": ..., "arguments": ...}."""
     touched = {path[0] for path, *_ in patch}
-    data = {key: pack(live[key]) for key in touched if key in live}
-    for path, *value in patch:
-        _patch_packed(data, path, value)
+    data = patched({key: pack(live[key]) for key in touched if key in live}, patch)
     arguments = dict(live["arguments"])
     for key in touched:
-        _assign(live[key], revive(data[key]))
+        assign(live[key], revive(data[key]))
     for name, value in arguments.items():
         if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
             raise CannotRevive(class_name(type(value)))

@@ -1,12 +1,12 @@
 """A task's recordings, indexed by the writes made so far, the trial's state and the call."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.steps import ToolCall, Transcript
+from evalledger.ledger.steps import Catalog, ToolCall, Transcript
 from evalledger.ledger.values import encode, encode_sorted
 from evalledger.replay.keys import CallKey, call_key, credentials, split_ignored
 from evalledger.replay.toolbox import Rules
@@ -35,6 +35,21 @@ class Entry:
         return self.history, self.call.state, self.key
 
 
+class Snapshot(NamedTuple):
+    """An environment's state at one history: a tape's last snapshot, and the patch back from it."""
+
+    last: Any
+    patch: Any
+    carried: tuple[Entry, ...]
+
+
+def _answer(call: ToolCall) -> str:
+    result = call.result
+    if call.protocol == "http" and result:  # Other headers tell of the moment, not of the world.
+        result = result | {"headers": result.get("headers", {}).get("location")}
+    return digest(encode_sorted([result, pack_error(call), call.changes]))
+
+
 def _brought_credential(calls: list[ToolCall], given: set[str]) -> tuple[str | None, set[str]]:
     """(The credential that the agent itself supplied, if there is just one; all the others.)"""
     known, brought = set(given), set()
@@ -50,40 +65,52 @@ class Recordings:
     """A *tape* is the calls of one real trial. Keys are made when tapes are loaded, from today's
     declarations, so a new `ignore` or `effect` needs no new recording."""
 
-    def __init__(self, rules: Mapping[str, Rules], task_credentials: Iterable[str] = ()) -> None:
+    def __init__(
+        self, rules: Callable[[ToolCall], Rules], task_credentials: Iterable[str] = ()
+    ) -> None:
         self.tapes: list[list[Entry]] = []
         self.labels: list[tuple[int, set[int]]] = []  # By tape: its run's age, its trial indexes.
         self.at: dict[Place, dict[int, list[Entry]]] = defaultdict(dict)
         self.next_write: dict[str, dict[int, Entry]] = defaultdict(dict)  # By history and tape.
+        self.snapshots: dict[str, dict[int, Snapshot]] = defaultdict(dict)  # The same.
+        self.has_snapshots = False  # The final state is an environment's.
+        self.catalogs: dict[tuple[str, str | None], Catalog] = {}  # By server and version.
+        self.keys: set[CallKey] = set()
+        self.company: dict[str | None, int] = {}  # The most calls that a tool was parallel among.
+        self.of_other_environments = False
+        self.lacks_environment = False  # The agent has one, of which no tape tells.
         self.cancelled: set[str] = set()  # Tools with a call that never answered.
         self.edits: Mapping[str, list[str]] = {}  # By tool: the parts changed since recording.
         self._given = set(task_credentials)
         self.fixed_credentials = set(self._given)
-        self._rules = rules
+        self.rules = rules
         self._distinct: dict[str, int] = {}
 
-    def entries(self, transcript: Transcript, tape: int = -1) -> list[Entry]:
+    def entries(self, transcript: Transcript, tape: int = -1) -> tuple[list[Entry], bool]:
+        """The calls whose answers can be served, and whether they reach to the trial's end."""
         calls = [step for step in transcript.steps if isinstance(step, ToolCall)]
         rotating, fixed = _brought_credential(calls, self._given)
         self.fixed_credentials |= fixed
         entries: list[Entry] = []
         history, carried = START, tuple[Entry, ...]()
         for call in calls:
-            rules = self._rules.get(call.name)
-            effect = rules.effect if rules else call.effect
-            answered = call.source in ("live", "replayed")
+            if call.source == "rejected":
+                continue
+            rules = self.rules(call)
+            effect, answered = rules.effect, call.source in ("live", "replayed")
             if call.source == "unanswered":
                 self.cancelled.add(call.name)
-            if call.source == "rejected" or effect == call.effect == "local":
+            if effect == call.effect == "local":
                 continue
             if effect == "write" and (not answered or call.effect == "local"):
-                break  # What it did to the world is unknown, so nothing after it is known true.
+                # What it did to the world is unknown, so nothing after it is known true.
+                return entries, False
             if effect == "local" or not answered or call.effect == "local":
                 continue
-            matched, ignored = split_ignored(call.arguments, rules.ignore if rules else call.ignore)
+            matched, ignored = split_ignored(call.arguments, rules.ignore)
             matched = matched | call.switches if call.switches else matched
             key = call_key(call.name, call.version, matched, rotating)
-            answer = digest(encode_sorted([call.result, pack_error(call), call.changes]))
+            answer = _answer(call)
             after = (
                 digest(encode([history, call.state, key, answer])) if effect == "write" else None
             )
@@ -93,13 +120,16 @@ class Recordings:
             entries.append(entry)
             if after is not None:
                 history, carried = after, (*carried, entry) if ignored else carried
-        return entries
+        return entries, True
 
     def add(self, transcript: Transcript, age: int = 0, index: int = 0) -> None:
         """Add newer runs first; `age` is 0 for the newest."""
         tape = len(self.tapes)
-        entries = self.entries(transcript, tape)
+        entries, is_whole = self.entries(transcript, tape)
+        for server, catalog in transcript.catalogs.items():
+            self.catalogs.setdefault((server, catalog.version), catalog)
         shape = [[e.place, e.answer, e.ignored, e.call.branch, e.call.raced] for e in entries]
+        shape.append([transcript.final_state is None, is_whole])
         if (same := self._distinct.setdefault(digest(encode(shape)), tape)) != tape:
             if self.labels[same][0] == age:
                 self.labels[same][1].add(index)
@@ -110,11 +140,33 @@ class Recordings:
             self.at[entry.place].setdefault(tape, []).append(entry)
             if entry.after is not None:
                 self.next_write[entry.history][tape] = entry
+        self.keys.update(entry.key for entry in entries)
+        self._add_company([entry.call for entry in entries if entry.call.branch])
+        if transcript.is_snapshot:
+            self._add_snapshots(tape, transcript.final_state, is_whole)
+
+    def _add_company(self, calls: list[ToolCall]) -> None:
+        sizes = Counter(call.branch[0][0] for call in calls)
+        for call in calls:
+            self.company[call.name] = max(self.company.get(call.name, 1), sizes[call.branch[0][0]])
+
+    def _add_snapshots(self, tape: int, last: Any, is_whole: bool) -> None:
+        self.has_snapshots = True
+        if last is None:
+            return
+        history, carried = START, tuple[Entry, ...]()
+        for entry in self.tapes[tape]:
+            if entry.after is not None:
+                if entry.call.world_before is not None:
+                    self.snapshots[history][tape] = Snapshot(last, entry.call.world_before, carried)
+                history, carried = entry.after, (*carried, entry) if entry.ignored else carried
+        if is_whole:
+            self.snapshots[history][tape] = Snapshot(last, [], carried)
 
     def contradiction(self, transcript: Transcript) -> Entry | None:
         """The first call that a trial had answered otherwise than these recordings would."""
         seen = set()
-        for entry in self.entries(transcript):
+        for entry in self.entries(transcript)[0]:
             earlier = self.at.get(entry.place, {}).values()
             comparable = [
                 e[0] for e in earlier if e[0].ignored == entry.ignored and not e[0].call.raced

@@ -106,13 +106,6 @@ def capture(error: Exception, depth: int = 0) -> ToolError:
     )
 
 
-def repacked(error: ToolError) -> ToolError:
-    """A recorded error, whose values are packed already, ready to be stored again."""
-    fields = ("message", "args", "attributes")
-    frozen = {name: msgspec.Raw(encode(getattr(error, name))) for name in fields}
-    return msgspec.structs.replace(error, **frozen, cause=error.cause and repacked(error.cause))
-
-
 def _lenient(packed: dict[str, Any], value: Any) -> Any:
     try:
         return _build(packed, value)

@@ -1,178 +1,243 @@
 """The steps of one trial, and the ways in which it can end early."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from threading import RLock
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from msgspec import Raw
 
-from evalledger.identity.reads import current_watcher
+from evalledger.identity.loading import describe_error
 from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.steps import Step, ToolCall
+from evalledger.ledger.steps import Catalog, ModelCall, Step, StoredReply, ToolCall
 from evalledger.ledger.values import snapshot
+from evalledger.models.faults import fault_of_error
 from evalledger.replay.belongings import Belongings
-from evalledger.replay.context import Strand, TrialStopped, current_strand, refuse_stray
+from evalledger.replay.calls import IMMUTABLE, Call, Callee, Source
+from evalledger.replay.chores import Chores, drive, drive_async
+from evalledger.replay.context import Strand, TrialStopped, refuse_stray
+from evalledger.replay.environments import World
 from evalledger.replay.revive import capture
-from evalledger.replay.toolbox import Rules, Toolbox
-from evalledger.replay.tools import Tool
+from evalledger.replay.toolbox import Toolbox
 
-IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+if TYPE_CHECKING:
+    from evalledger.replay.network import Network
+    from evalledger.replay.retrace import Retrace
 
 
-class Call:
-    """The tool's wrapper enters it, runs the function if `runs`, and returns `result`."""
+class Broken(NamedTuple):
+    """A provider, a sandbox or an environment broke."""
 
-    runs = True
-    result: Any = None
-    switches: Any = None
-    touched = False  # It was given the trial or its state, or asked for them.
-    overlapped = raced = False  # With any call; with one where either was a write.
-
-    def __init__(self, name: str, rules: Rules, strand: Strand, arguments: dict[str, Any]) -> None:
-        self.name, self.rules, self.strand, self.arguments = name, rules, strand, arguments
-        self.asked = strand.session.owned.dumps(arguments)
-
-    def __enter__(self) -> "Call":
-        if self.runs and self.rules.effect != "local":  # What it reads and calls is the world's.
-            inside = Strand(self.strand.session, [], self)
-            self._tokens = current_strand.set(inside), current_watcher.set(None)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self.runs:
-            if self.rules.effect != "local":
-                current_strand.reset(self._tokens[0])
-                current_watcher.reset(self._tokens[1])
-            self.strand.session.ended(self, error)
-
-    def step(self, result: bytes, error: BaseException | None, **fields: Any) -> ToolCall:
-        if error is not None:  # One that was cancelled may or may not have taken effect.
-            fields |= (
-                {"error": capture(error)}
-                if isinstance(error, Exception)
-                else {"source": "unanswered"}
-            )
-        rules = self.rules
-        return ToolCall(
-            self.name,
-            Raw(self.asked),
-            Raw(result),
-            effect=rules.effect,
-            ignore=rules.ignore,
-            version=rules.version,
-            switches=self.switches,
-            branch=self.strand.branch,
-            **fields,
-        )
+    cause: str
+    may_retry: bool = True
+    wait_s: float | None = None
+    abandons: bool = False  # The trial is left for a resume.
 
 
 class Session:
-    """A trial ends early in one of three ways, each of which holds even if the agent catches
-    TrialStopped: a `missed` call, the agent's `failure`, or a `fatal` error that ends the run."""
+    """A trial ends early in one of four ways, each of which holds even if the agent catches
+    TrialStopped: a `missed` call, the agent's `failure`, something `broken` around it, or a `fatal`
+    error that ends the run."""
 
+    source: Source
     trial: Any = None
+    retrace: "Retrace | None" = None
     missed: str | None = None
     failure: str | None = None
+    broken: Broken | None = None
     fatal: Exception | None = None
     unrecordable: str | None = None  # Why this trial could never be replayed.
+    provider_fault: str | None = None  # Of the latest model call, if it broke in mid-stream.
     wrote = closed = False
+    paused_s = 0.0  # Time that is not the agent's own.
 
     def __init__(
-        self, toolbox: Toolbox, secrets: TrialSecrets, state: dict[str, Any], max_steps: int
+        self,
+        toolbox: Toolbox,
+        network: "Network",
+        secrets: TrialSecrets,
+        starting_state: Callable[[], dict[str, Any]],
+        max_steps: int,
     ) -> None:
-        self.owned = Belongings(state, secrets)
+        self.owned = Belongings(starting_state(), secrets)
         self.steps: list[Step] = []
+        self.catalogs: dict[str, Catalog] = {}
+        self.replies: list[StoredReply] = []
+        self.retried: list[str] = []  # Why model calls were tried again.
+        self.unanswered: list[ModelCall] = []  # Those that may have been paid for all the same.
+        # Run when the trial has ended, last first. Each may return chores.
+        self.cleanups: list[Callable[[], Chores[None] | None]] = []
         self.on_stop: Callable[[], object] = lambda: None
-        self.toolbox, self._secrets, self._max_steps = toolbox, secrets, max_steps
-        self._lock = RLock()
+        self.toolbox, self.network, self.secrets = toolbox, network, secrets
+        self.starting_state, self._max_steps = starting_state, max_steps
+        self.lock = RLock()
         self._process = os.getpid()
+
+    @cached_property
+    def world(self) -> World:
+        return World()
 
     def stop(self) -> NoReturn:
         if not self.closed:
             self.closed = True
             self.on_stop()
-        raise TrialStopped(self.missed or self.failure or self.fatal or "The trial is over.")
+        raise TrialStopped(
+            self.missed or self.failure or self.broken or self.fatal or "The trial is over."
+        )
 
     def miss(self, why: str) -> NoReturn:
         self.missed = self.missed or why
         self.stop()
 
-    def _admit(self) -> None:
-        if not self.closed and len(self.steps) >= self._max_steps:
-            self.failure = f"The agent passed its limit of {self._max_steps} steps."
-        if self.closed or self.failure:
-            self.stop()
+    def fail(self, why: str) -> NoReturn:
+        self.failure = self.failure or why
+        self.stop()
 
-    def add(self, step: Step) -> None:
-        self._admit()
-        self.steps.append(step)
+    def break_off(self, cause: str, may_retry: bool = True, abandons: bool = False) -> NoReturn:
+        self.broken = self.broken or Broken(cause, may_retry, None, abandons)
+        self.stop()
+
+    def provider_failed(self, error: Exception) -> NoReturn:
+        """For a model call that evalledger itself made."""
+        fault = fault_of_error(error)
+        if fault and fault.kind == "fatal":
+            self.abort(InputError(fault.message))
+        self.break_off(describe_error(error))
+
+    def abort(self, error: Exception) -> NoReturn:
+        self.fatal = self.fatal or error
+        self.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.paused_s += time.perf_counter() - began
+
+    def admit(self) -> None:
+        if self.closed:
+            self.stop()
+        if len(self.steps) >= self._max_steps:
+            self.fail(f"The agent passed its limit of {self._max_steps} steps.")
+
+    def add(self, step: Step) -> int:
+        """Returns the step's place."""
+        with self.lock:
+            self.admit()
+            self.steps.append(step)
+            return len(self.steps) - 1
 
     def reject(self, name: str, arguments: dict[str, Any], error: Exception) -> NoReturn:
         self.add(ToolCall(name, snapshot(arguments), error=capture(error), source="rejected"))
         raise error
 
-    def call(
-        self, tool: Tool, strand: Strand, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Call:
+    def run(
+        self, callee: Callee, strand: Strand, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Answer one tool call: from a recording, or for real."""
+        while (call := self._begin(callee, strand, args, kwargs)) is None:
+            drive(self.source.go_live(blocking=True))
+        with call:
+            if call.preparation:
+                drive(call.preparation)
+            if call.runs:
+                call.result = call.invoke(args, kwargs)
+        return call.result
+
+    async def run_async(
+        self, callee: Callee, strand: Strand, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        while (call := self._begin(callee, strand, args, kwargs)) is None:
+            await drive_async(self.source.go_live(blocking=False))
+        with call:
+            if call.preparation:
+                await drive_async(call.preparation)
+            if call.runs:
+                call.result = await call.invoke(args, kwargs)
+        return call.result
+
+    def _begin(
+        self, callee: Callee, strand: Strand, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Call | None:
+        """None where the trial must first go live."""
         if os.getpid() != self._process:
-            raise refuse_stray(tool.name)
+            raise refuse_stray(f"Tool {callee.name}")
         try:
-            arguments = tool.bind(args, kwargs)
+            bound = arguments = callee.bind(args, kwargs)
         except TypeError as error:
             given = {**{str(place): value for place, value in enumerate(args)}, **kwargs}
-            self.reject(tool.name, given, TypeError(f"{tool.name}() {error}"))
+            self.reject(callee.name, given, TypeError(f"{callee.name}() {error}"))
         touched = False
-        if not IMMUTABLE.issuperset(map(type, arguments.values())):
+        if not IMMUTABLE.issuperset(map(type, bound.values())):
             # The trial and its state are context: the key covers them already.
             state = self.owned.state
-            touched = any(value is state or value is self.trial for value in arguments.values())
+            touched = any(value is state or value is self.trial for value in bound.values())
             arguments = {
                 name: "<trial.state>" if value is state else value
-                for name, value in arguments.items()
+                for name, value in bound.items()
                 if value is not self.trial
             }
         if strand.children:
             strand.waited()
-        with self._lock:
-            self._admit()
+        with self.lock:
+            self.admit()
             try:
-                call = Call(tool.name, self.toolbox.rules_for(tool), strand, arguments)
+                call = Call(callee, self.toolbox.rules_for(callee, bound), strand, arguments, bound)
                 call.touched = touched or call.rules.is_late
-                if switches := self.toolbox.switches.get(tool.name):
+                if switches := self.toolbox.switches.get(callee.name):
                     call.switches = (moved := switches.moved()) and snapshot(moved)
-                self._begin(call)
+                expected = self.retrace and self.retrace.expected(call)
+                if not self.source.begin(call):
+                    return None
             except (InputError, StoreError) as error:
-                self.fatal = error
-                self.stop()
+                self.abort(error)
+            if self.retrace and expected:
+                self.retrace.met(expected)
+        if call.error:
+            raise call.error
         return call
 
     def ended(self, call: Call, error: BaseException | None) -> None:
         """Steps stand in the order in which calls ended. So do their changes to the state."""
-        with self._lock:
+        with self.lock:
             try:
-                step = self._end(call, self.owned.dumps(call.result), error)
+                step = call.source.end(call, error)
             except InputError as problem:
-                self.fatal = InputError(f"Tool {call.name}: {problem}")
-                self.stop()
+                self.abort(InputError(f"Tool {call.name}: {problem}"))
             if not self.closed:
                 self.steps.append(step)
 
-    def _begin(self, call: Call) -> None:
-        """Get ready to run the call, or answer it."""
-        raise NotImplementedError
+    def catalog(self, server: str, version: str | None, fetch: Callable[[], Any]) -> Chores[Any]:
+        """What an MCP server says of itself. `fetch` asks the real one, and may be async."""
+        self.admit()
+        if server not in self.catalogs:
+            self.catalogs[server] = yield from self.source.catalog(server, version, fetch)
+        return self.catalogs[server].content
 
-    def _end(self, call: Call, result: bytes, error: BaseException | None) -> ToolCall:
-        """The step for a call that ran."""
-        raise NotImplementedError
+    def wind_up(self) -> Chores[Exception | None]:
+        """Once the agent has stopped. Returns the first error of a cleanup."""
+        first = None
+        while self.cleanups:
+            try:
+                with suppress(TrialStopped):
+                    if chores := self.cleanups.pop()():
+                        yield from chores
+            except Exception as error:
+                first = first or error
+        return first
 
-    def close(self) -> Raw:
-        """Refuse further calls, and return the final state."""
-        with self._lock:
+    def close(self) -> tuple[Raw | None, bool]:
+        """Refuse further calls. Returns the final state, and whether it is a snapshot."""
+        with self.lock:
             self.closed = True
             try:
-                return Raw(self.owned.dumps(self.owned.state))
+                return self.source.final_state(self.owned.dumps(self.owned.state))
             finally:
                 if self.owned.folder:
                     self.owned.folder.remove()

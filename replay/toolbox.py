@@ -1,29 +1,34 @@
 """The tools of one run, each with its declarations and its version."""
 
-from collections.abc import Mapping
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from evalledger.identity.fingerprint import Fingerprint
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.definitions import Definition, Part, ToolSchema
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.steps import Declaration, Effect
+from evalledger.ledger.steps import Effect, Protocol, ToolCall
 from evalledger.ledger.values import value_hash
+from evalledger.replay.declarations import NOTHING, Declarations
 from evalledger.replay.switches import Switches
 from evalledger.replay.tools import Tool, tool_of
+
+if TYPE_CHECKING:
+    from evalledger.replay.calls import Callee
 
 
 class Rules(NamedTuple):
     effect: Effect
     ignore: list[str]
-    version: str
+    volatile: list[str]
+    version: str | None
+    protocol: Protocol | None = None
     is_late: bool = False  # It was made in mid-trial, so it may hold the trial itself.
 
 
 class Toolbox:
-    def __init__(self, declared: Mapping[str, Declaration]) -> None:
+    def __init__(self, declared: Declarations) -> None:
         self.tools: dict[str, Tool] = {}
         self.rules: dict[str, Rules] = {}
         self.schemas: list[ToolSchema] = []
@@ -35,7 +40,7 @@ class Toolbox:
         self._lock = Lock()
 
     def _effect(self, tool: Tool) -> Effect:
-        return self._declared.get(tool.name, Declaration()).effect or tool.effect
+        return self._declared.by_name.get(tool.name, NOTHING).effect or tool.effect
 
     def is_recorded(self, function: Any) -> bool:
         """Local tools run for real, so their code is the agent's own."""
@@ -45,9 +50,9 @@ class Toolbox:
     def _inspect(
         self, tool: Tool, is_late: bool = False
     ) -> tuple[Rules, ToolSchema, Definition, Fingerprint]:
-        ignore = self._declared.get(tool.name, Declaration()).ignore
-        effect, ignore = self._effect(tool), tool.ignore if ignore is None else ignore
-        tool.check(effect, ignore)
+        own = Rules(tool.effect, tool.ignore, tool.volatile, None, None, is_late)
+        rules = self._as_declared(tool.name, own, {})
+        tool.check(rules.effect, rules.ignore)
         schema = tool.schema()
         code = Fingerprint(
             tool,
@@ -57,7 +62,29 @@ class Toolbox:
             kind="late tool" if is_late else "tool",
         )
         definition = code.definition()
-        return Rules(effect, ignore, definition.hash, is_late), schema, definition, code
+        return self._as_declared(tool.name, own._replace(version=definition.hash), {}), schema, definition, code
+
+    def _as_declared(self, name: str, own: Rules, arguments: dict[str, Any]) -> Rules:
+        if own.protocol == "http":
+            declared = self._declared.of_route(name.partition(" ")[0], arguments["url"])
+        else:
+            declared = self._declared.by_name.get(name, NOTHING)
+        return Rules(
+            declared.effect or own.effect,
+            own.ignore if declared.ignore is None else declared.ignore,
+            own.volatile if declared.volatile is None else declared.volatile,
+            self._declared.version(declared, own.version),
+            own.protocol,
+            own.is_late,
+        )
+
+    def rules_of_recorded(self, call: ToolCall) -> Rules:
+        """Today's declarations for a stored call. The version is not to be relied on."""
+        if call.protocol is None and call.name in self.rules:
+            return self.rules[call.name]
+        ignore = [] if call.protocol else call.ignore
+        own = Rules(call.own_effect or call.effect or "write", ignore, [], None, call.protocol)
+        return self._as_declared(call.name, own, call.arguments)
 
     def add(self, tool: Tool) -> None:
         if self.tools.setdefault(tool.name, tool) is not tool:
@@ -76,9 +103,12 @@ class Toolbox:
         set_by_tools = set[str]().union(*(code.assigned for code in recorded.values()))
         self.switches = {n: Switches(code, agent, set_by_tools) for n, code in recorded.items()}
 
-    def rules_for(self, tool: Tool) -> Rules:
+    def rules_for(self, tool: "Callee", arguments: dict[str, Any]) -> Rules:
         if self.tools.get(tool.name) is tool:
             return self.rules[tool.name]
+        if not isinstance(tool, Tool):
+            own = Rules(tool.effect, [], [], tool.version, tool.protocol)
+            return self._as_declared(tool.name, own, arguments)
         with self._lock:  # It was made in mid-trial, by code that the config hash covers.
             if tool not in self._late:
                 token = current_watcher.set(None)

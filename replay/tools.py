@@ -5,6 +5,7 @@ import inspect
 import os
 import typing
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, get_args, overload
 
 import msgspec
@@ -30,6 +31,7 @@ class Tool:
         name: str,
         effect: Effect,
         ignore: Sequence[str],
+        volatile: Sequence[str],
         files: Sequence[str],
         outside: Sequence[str],
     ) -> None:
@@ -45,13 +47,12 @@ class Tool:
         self._name_set = set(self._names)
         self._is_simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        self.effect, self.ignore = effect, names(ignore)
+        self.effect, self.ignore, self.volatile = effect, names(ignore), names(volatile)
         self.check(self.effect, self.ignore)
         self.wrapper = self._wrap()
         if (strand := current_strand.get()) and not strand.inside:
-            strand.session.toolbox.rules_for(
-                self
-            )  # Hashed now, before any call changes what it holds.
+            # Hashed now, before any call changes what it holds.
+            strand.session.toolbox.rules_for(self, {})
 
     def check(self, effect: str, ignore: Sequence[str]) -> None:
         if effect not in get_args(Effect):
@@ -76,17 +77,42 @@ class Tool:
         rest = bound.arguments.pop(self._rest) if self._rest else {}
         return {**bound.arguments, **rest}
 
-    def schema(self) -> ToolSchema:
+    def invoke(self, arguments: dict[str, Any]) -> Any:
+        """Undo `bind`, and call the function."""
+        named = {name: arguments[name] for name in self._names if name != self._rest}
+        if self._rest:
+            named[self._rest] = {name: v for name, v in arguments.items() if name not in named}
+        bound = inspect.BoundArguments(self.signature, named)  # type: ignore[arg-type]
+        return self.function(*bound.args, **bound.kwargs)
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
         try:
-            hints = typing.get_type_hints(self.function, include_extras=True)
+            return typing.get_type_hints(self.function, include_extras=True)
         except (NameError, TypeError):
-            hints = {}
+            return {}
+
+    def from_json(self, arguments: dict[str, Any], trial: object) -> dict[str, Any]:
+        """A model's arguments as the types that the function names. Raises ValueError."""
+        given = dict(arguments)
+        for name, hint in self._hints.items():
+            if _is_trial(hint):
+                given[name] = trial
+            elif given.get(name) is not None and name != "return":
+                try:
+                    with suppress(TypeError):  # A type that JSON cannot express.
+                        given[name] = msgspec.convert(given[name], hint, dec_hook=_validated)
+                except msgspec.ValidationError as error:
+                    raise ValueError(f"Argument {name} of {self.name}: {error}") from None
+        return given
+
+    def schema(self) -> ToolSchema:
         properties: dict[str, Any] = {}
         definitions: dict[str, Any] = {}
         required = []
         for name, parameter in self.signature.parameters.items():
-            hint = hints.get(name, Any)
-            if parameter.kind is parameter.VAR_KEYWORD or getattr(hint, "__name__", "") == "Trial":
+            hint = self._hints.get(name, Any)
+            if parameter.kind is parameter.VAR_KEYWORD or _is_trial(hint):
                 continue
             properties[name] = _schema_of(
                 Any if parameter.kind is parameter.VAR_POSITIONAL else hint
@@ -115,24 +141,18 @@ class Tool:
         def calling_strand() -> Strand | None:
             strand = current_strand.get()
             if strand is None and self.effect != "local" and GUARD in os.environ:
-                raise refuse_stray(self.name)
+                raise refuse_stray(f"Tool {self.name}")
             return None if strand is None or strand.inside else strand
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if (strand := calling_strand()) is None:
                 return function(*args, **kwargs)
-            with strand.session.call(self, strand, args, kwargs) as attempt:
-                if attempt.runs:
-                    attempt.result = function(*args, **kwargs)
-            return attempt.result
+            return strand.session.run(self, strand, args, kwargs)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             if (strand := calling_strand()) is None:
                 return await function(*args, **kwargs)
-            with strand.session.call(self, strand, args, kwargs) as attempt:
-                if attempt.runs:
-                    attempt.result = await function(*args, **kwargs)
-            return attempt.result
+            return await strand.session.run_async(self, strand, args, kwargs)
 
         wrapper = functools.wraps(function)(call_async if is_async(function) else call)
         wrapper.__name__ = self.name
@@ -144,6 +164,14 @@ def is_async(function: Any) -> bool:
     """Also through decorators that return the coroutine without awaiting it."""
     candidates = (function, inspect.unwrap(function), type(function).__call__)
     return any(map(inspect.iscoroutinefunction, candidates))
+
+
+def _is_trial(hint: Any) -> bool:
+    return getattr(hint, "__name__", "") == "Trial"
+
+
+def _validated(kind: Any, data: Any) -> Any:
+    return kind.model_validate(data) if hasattr(kind, "model_validate") else data
 
 
 def _schema_of(hint: Any) -> dict[str, Any]:
@@ -169,6 +197,7 @@ def tool(
     name: str | None = ...,
     effect: Effect = ...,
     ignore: Sequence[str] = ...,
+    volatile: Sequence[str] = ...,
     files: Sequence[str] = ...,
     outside: Sequence[str] = ...,
 ) -> F: ...
@@ -178,6 +207,7 @@ def tool(
     name: str | None = ...,
     effect: Effect = ...,
     ignore: Sequence[str] = ...,
+    volatile: Sequence[str] = ...,
     files: Sequence[str] = ...,
     outside: Sequence[str] = ...,
 ) -> Callable[[F], F]: ...
@@ -188,6 +218,7 @@ def tool(
     name: str | None = None,
     effect: Effect = "write",
     ignore: Sequence[str] = (),
+    volatile: Sequence[str] = (),
     files: Sequence[str] = (),
     outside: Sequence[str] = (),
 ) -> Any:
@@ -195,14 +226,15 @@ def tool(
 
     `effect` is "write" (may change the outside world), "read" (changes nothing) or "local" (touches
     only its arguments and the trial's state, so it always runs). `ignore` names arguments, or
-    dotted fields of them, that replay does not match on. A change to one of `files` makes the
-    tool's recordings stale; a change to a global named in `outside` does not.
+    dotted fields of them, that replay does not match on. `volatile` names fields of the result
+    that are fresh each time. A change to one of `files` makes the tool's recordings stale; a change
+    to a global named in `outside` does not.
     """
 
     def decorate(target: Any) -> Any:
         called = name or getattr(target, "__name__", None)
         if not callable(target) or called is None:
             raise InputError(f"Cannot make a tool of {target!r}. Give a function, and a name=.")
-        return Tool(target, called, effect, ignore, files, outside).wrapper
+        return Tool(target, called, effect, ignore, volatile, files, outside).wrapper
 
     return decorate if function is None else decorate(function)

@@ -11,6 +11,7 @@ from evalledger.ledger.version import __version__ as __version__
 if TYPE_CHECKING:
     from evalledger.analysis.intervals import paired
     from evalledger.api.browsing import log, rebuild, runs, verify
+    from evalledger.api.continuing import continue_run
     from evalledger.api.demo import demo
     from evalledger.api.gating import gate
     from evalledger.api.importing import import_run
@@ -42,10 +43,12 @@ if TYPE_CHECKING:
         agent,
         current_trial,
     )
+    from evalledger.harness.ready import tool_agent
     from evalledger.ledger.errors import InputError, StoreError
     from evalledger.ledger.secrets import secrets_in
     from evalledger.ledger.steps import Message, ModelCall, ToolCall
     from evalledger.ledger.tasks import Task
+    from evalledger.replay.environments import environment
     from evalledger.replay.tools import tool
 
 __all__ = [
@@ -64,9 +67,11 @@ __all__ = [
     "agent",
     "at_most",
     "compare",
+    "continue_run",
     "cost_budget",
     "current_trial",
     "demo",
+    "environment",
     "explain",
     "flips",
     "gate",
@@ -90,6 +95,7 @@ __all__ = [
     "state_matches",
     "step_budget",
     "tool",
+    "tool_agent",
     "valid_tool_arguments",
     "verify",
 ]
@@ -97,6 +103,7 @@ __all__ = [
 _MODULES = {
     "analysis.intervals": ["paired"],
     "api.browsing": ["log", "rebuild", "runs", "verify"],
+    "api.continuing": ["continue_run"],
     "api.demo": ["demo"],
     "api.gating": ["gate"],
     "api.importing": ["import_run"],
@@ -122,10 +129,12 @@ _MODULES = {
     ],
     "graders.trajectory": ["CannotGrade", "Trajectory"],
     "harness.agents": ["InfrastructureError", "Trial", "UnknownTool", "agent", "current_trial"],
+    "harness.ready": ["tool_agent"],
     "ledger.errors": ["InputError", "StoreError"],
     "ledger.secrets": ["secrets_in"],
     "ledger.steps": ["Message", "ModelCall", "ToolCall"],
     "ledger.tasks": ["Task"],
+    "replay.environments": ["environment"],
     "replay.tools": ["tool"],
 }
 

@@ -2,7 +2,7 @@
 
 from evalledger.harness.trials import Played
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.secrets import scrubber
+from evalledger.ledger.secrets import Scrubber, TrialSecrets, scrubber
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.values import dumps, loads_packed
 from evalledger.replay.misses import spell_call
@@ -10,11 +10,15 @@ from evalledger.replay.recordings import Recordings
 from evalledger.replay.toolbox import Toolbox
 
 
+def as_stored(transcript: Transcript, secrets: Scrubber | TrialSecrets) -> Transcript:
+    return loads_packed(secrets.scrub(dumps(transcript)), Transcript)
+
+
 def refuse_live_write(tools: list[str]) -> InputError:
     return InputError(
         f"This run would let the agent call {', '.join(tools)} for real, which may change the "
-        "outside world. Pass --allow-live-writes if that is safe here; or, for a tool that changes "
-        'nothing, declare effect="read".'
+        "outside world. Give the agent an environment= that resets it, or pass --allow-live-writes "
+        'if that is safe here; or, for a tool that changes nothing, declare effect="read".'
     )
 
 
@@ -28,7 +32,7 @@ class SharedWorld:
 
     def remember(self, task_id: str, transcript: Transcript) -> None:
         """The first trial of a task to write is the last that is sure of a clean world."""
-        self._task, self._first = task_id, Recordings(self._toolbox.rules)
+        self._task, self._first = task_id, Recordings(self._toolbox.rules_of_recorded)
         self._first.add(transcript)
 
     def knows(self, task_id: str) -> bool:
@@ -38,7 +42,7 @@ class SharedWorld:
         task_id = played.job.task.id
         if not played.wrote and not self.knows(task_id):
             return None
-        transcript = loads_packed(scrubber().scrub(dumps(played.transcript)), Transcript)
+        transcript = as_stored(played.transcript, scrubber())
         if self._first is None or not self.knows(task_id):
             return self.remember(task_id, transcript)
         entry = self._first.contradiction(transcript)
@@ -53,6 +57,6 @@ class SharedWorld:
                 f"earlier trial of task {task_id}, whose writes have not been undone."
             )
             played.stops_run = InputError(
-                f"{played.cause} Reset the service at the start of each trial, or use -k 1."
+                f"{played.cause} Give the agent an environment= that resets it, or use -k 1."
             )
         return None

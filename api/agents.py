@@ -1,0 +1,70 @@
+"""From a project's settings and references to its code, all that is needed to play trials."""
+
+import os
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from evalledger.api.code import GraderLike, check_takes_one, load_graders
+from evalledger.api.settings import Project, or_default
+from evalledger.graders.grader import Grader
+from evalledger.graders.rescoring import check_graders
+from evalledger.harness.agents import Agent
+from evalledger.harness.config import Config
+from evalledger.harness.plan import Code
+from evalledger.ledger.errors import InputError
+from evalledger.models.budget import Budget
+from evalledger.models.calling import keep_offline
+from evalledger.replay.declarations import Declarations
+from evalledger.replay.network import Network
+
+AgentLike = str | Callable[..., Any]
+
+
+class Loaded(NamedTuple):
+    config: Config
+    graders: list[Grader]
+    code: Code
+
+
+def _in_project(project: Project, reference: Any) -> Any:
+    if not isinstance(reference, str) or ".py:" not in reference:
+        return reference
+    return os.path.relpath(reference, project.home).replace(os.sep, "/")
+
+
+def load_agent(project: Project, agent: AgentLike, graders: Sequence[GraderLike] = ()) -> Loaded:
+    keep_offline()
+    loaded_graders, [function] = load_graders(graders, agent)
+    check_graders(loaded_graders)
+    check_takes_one(function, agent, "an agent")
+    declared = Declarations(project.settings.tools, project.home)
+    named = [_in_project(project, reference) for reference in graders]
+    code = Code(
+        _in_project(project, agent) if isinstance(agent, str) else None,
+        named if all(isinstance(reference, str) for reference in named) else None,
+    )
+    config = Config(function if isinstance(function, Agent) else Agent(function), declared)
+    return Loaded(config, loaded_graders, code)
+
+
+def _hosts(names: list[str]) -> list[str]:
+    """People also write a whole URL."""
+    return [(urlsplit(name).netloc if "://" in name else name).strip().lower() for name in names]
+
+
+def network_of(
+    project: Project, retries: int | None = None, max_cost: float | None = None
+) -> Network:
+    settings = project.settings
+    limit = or_default(max_cost, settings.run.max_cost)
+    if limit is not None and not (isinstance(limit, int | float) and 0 < limit < inf):
+        raise InputError(f"max_cost is {limit!r}. Give an amount of dollars above 0.")
+    return Network(
+        allow=_hosts(settings.network.allow),
+        model_hosts=_hosts(settings.network.model_hosts),
+        prices=settings.prices,
+        retries=or_default(retries, settings.run.retries),
+        budget=limit and Budget(limit),
+    )

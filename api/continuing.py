@@ -1,0 +1,157 @@
+"""`continue`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from evalledger.analysis.report import Report
+from evalledger.api.agents import AgentLike, load_agent, network_of
+from evalledger.api.code import GraderLike, as_list
+from evalledger.api.progress import progress_bar
+from evalledger.api.reporting import report_on
+from evalledger.api.rescoring import score_runs
+from evalledger.api.settings import Location, Project, or_default
+from evalledger.harness.plan import Code, Plan, changes
+from evalledger.harness.runner import Runner
+from evalledger.harness.trials import Job, Unreplayable, trial_seed
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.runs import Run, cause_of, find_run, load_run, suite_of, trials_of
+from evalledger.ledger.scores import TrialRow
+from evalledger.ledger.secrets import reveal, scrubber
+from evalledger.ledger.steps import Transcript
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import Task
+from evalledger.ledger.values import loads, loads_packed
+from evalledger.ledger.verdicts import own_grader
+from evalledger.replay.retrace import ANEW, obstacle
+
+
+class Left(msgspec.Struct, frozen=True, kw_only=True):
+    task_id: str
+    index: int
+    why: str
+
+
+class Continued(Report, frozen=True, kw_only=True):
+    """The run's report, once `continued` of its trials have been taken to their end."""
+
+    continued: int
+    left: list[Left]  # Those that are still unreplayable.
+
+
+def _is_the_projects(project: Project, reference: str) -> bool:
+    """A ledger may be someone else's, so what it names is loaded only from this project."""
+    place = reference.rpartition(":")[0]
+    if place.endswith(".py"):
+        return (project.home / place).resolve().is_relative_to(project.home.resolve())
+    module = Path(*place.split("."))
+    folders = (project.home, project.home / "src", Path.cwd())
+    return place == "evalledger" or any(
+        (folder / module).with_suffix(".py").is_file() or (folder / module / "__init__.py").is_file()
+        for folder in folders
+    )
+
+
+def code_of(store: Ledger, project: Project, run: Run) -> Code:
+    """The agent and the graders as the run named them, or else as evalledger.toml does."""
+    code = store.load(run.started.code, Code) if run.started.code else Code()
+    defaults = project.settings.run
+    agent, graders = defaults.agent, defaults.graders
+    if code.agent and _is_the_projects(project, code.agent):
+        agent = code.agent
+    if code.graders is not None and all(_is_the_projects(project, g) for g in code.graders):
+        graders = code.graders
+    return Code(agent and project.code(agent), [project.code(grader) for grader in graders])
+
+
+def stored_tasks(store: Ledger, run: Run) -> dict[str, Task]:
+    pinned, known = suite_of(store, run), scrubber().values
+    payloads = store.payloads([task.blob for task in pinned.values()])
+    return {name: loads(reveal(data, known), Task) for name, data in zip(pinned, payloads, strict=True)}
+
+
+def _missed(store: Ledger, run: Run) -> list[TrialRow]:
+    missed = (trial for trial in trials_of(store, run) if trial.outcome == "unreplayable")
+    return sorted(missed, key=lambda trial: (trial.task_id, trial.index))
+
+
+def continue_run(
+    run: str,
+    agent: AgentLike | None = None,
+    graders: GraderLike | Sequence[GraderLike] | None = None,
+    *,
+    allow_live_writes: bool = False,
+    concurrency: int | None = None,
+    retries: int | None = None,
+    max_cost: float | None = None,
+    progress: bool = False,
+    ledger: Location = None,
+) -> Continued:
+    """Take a run's unreplayable trials on from their misses, with live tools.
+
+    Each is given its own stored model replies up to the miss, so it stays the same trial. The agent
+    and the graders are those that the run named, unless others are given.
+    """
+    project = Project()
+    with project.open(ledger) as store:
+        found = find_run(store, run)
+        started, named = found.started, code_of(store, project, found)
+        if started.tool_mode != "replay" or started.k is None or started.seed is None:
+            raise InputError(f"Run {found.name} did not replay its tools, so it has no misses.")
+        if not (agent := agent or named.agent):
+            raise InputError(f"Give the agent of run {found.name} with --agent.")
+        loaded = load_agent(project, agent, as_list(or_default(graders, named.graders)))
+        tasks, pinned, seed = stored_tasks(store, found), suite_of(store, found), started.seed
+        plan = Plan(
+            tasks=list(tasks.values()),
+            config=loaded.config,
+            name=found.name,
+            k=started.k,
+            seed=seed,
+            tool_mode="replay",
+            on_miss="live",
+            allow_live_writes=allow_live_writes,
+            concurrency=or_default(concurrency, project.settings.run.concurrency),
+            network=network_of(project, retries, max_cost),
+            code=loaded.code,
+        )
+        if changed := [what for what in changes(store, found, plan) if what != "suite"]:
+            raise InputError(
+                f"Run {found.name} cannot be continued, because its {changed[0]} has changed. "
+                f"Check out the code that made it. Otherwise: {ANEW}"
+            )
+        missed, runner = _missed(store, found), Runner(store, found, plan)
+        obstacles: dict[str, str] = {}
+
+        def jobs() -> Iterator[Job]:
+            for trial in missed:
+                assert trial.transcript
+                transcript = loads_packed(next(store.payloads([trial.transcript])), Transcript)
+                why = obstacle(transcript)
+                if (trial.task_id, trial.index) in runner.wrote:
+                    why = "it has made a live write, which must not repeat."
+                if why:
+                    obstacles[trial.id] = f"It cannot be continued: {why} {ANEW}"
+                    continue
+                task, stored = trial.task_id, Unreplayable(trial.id, transcript, trial.latency_ms)
+                own_seed = trial_seed(seed, task, trial.index)
+                yield Job(tasks[task], pinned[task], trial.index, own_seed, stored)
+
+        with progress_bar(progress, "continuing", len(missed)) as advance:
+            runner.play(jobs(), len(missed), advance)
+        scored = score_runs(store, [found], loaded.graders, progress)[0] if loaded.graders else None
+        report = report_on(store, load_run(store, found.id), scored or own_grader(store, found))
+        untouched = {trial.id for trial in missed}
+        later = runner.stopped or "A provider or the environment broke. Try again."
+        left = [
+            Left(
+                task_id=trial.task_id,
+                index=trial.index,
+                why=obstacles.get(trial.id)
+                or (later if trial.id in untouched else cause_of(store, trial.id) or ""),
+            )
+            for trial in _missed(store, found)
+        ]
+        fields = msgspec.structs.asdict(report) | {"stopped": runner.stopped}
+        return Continued(**fields, continued=len(missed) - len(left), left=left)

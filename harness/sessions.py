@@ -1,0 +1,73 @@
+"""Making the session for one attempt: where its answers come from, and what it may write to."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from threading import Lock
+from typing import Any
+
+from evalledger.harness.plan import Plan
+from evalledger.harness.shared_world import refuse_live_write
+from evalledger.harness.trials import Job
+from evalledger.ledger.events import LiveWriteBegan
+from evalledger.ledger.runs import Run, suite_of
+from evalledger.ledger.secrets import TrialSecrets, scrubber
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.values import decode, encode, is_plain
+from evalledger.replay.catching_up import CatchUp
+from evalledger.replay.cursor import Cursor
+from evalledger.replay.library import Library, Tape, available
+from evalledger.replay.live import Live
+from evalledger.replay.replaying import Replay
+from evalledger.replay.retrace import Retrace
+from evalledger.replay.session import Session
+
+
+def copied(value: Any) -> Any:
+    try:
+        if is_plain(value):
+            return decode(encode(value))  # Many times faster than deepcopy.
+    except UnicodeEncodeError:
+        pass
+    return deepcopy(value)
+
+
+class Sessions:
+    def __init__(self, ledger: Ledger, run: Run, plan: Plan) -> None:
+        self._ledger, self._run, self._plan = ledger, run, plan
+        self.scrubber = scrubber()
+        self._turn = Lock() if plan.shares_a_world else None
+        self.tapes: list[Tape] = []
+        if run.started.recordings:
+            self.tapes = ledger.load(run.started.recordings, list[Tape])
+        elif plan.tool_mode == "live":  # To tell which have gone stale.
+            self.tapes = available(ledger, suite_of(ledger, run).values())
+        config = plan.config
+        self.library = Library(ledger, self.tapes, config.toolbox, config.environment_version)
+
+    def _before_first_write(self, job: Job, tool: str) -> None:
+        if self._plan.config.agent.environment:
+            return
+        if not self._plan.allow_live_writes:
+            raise refuse_live_write([tool])
+        self._ledger.append(LiveWriteBegan(run=self._run.id, task_id=job.task.id, index=job.index))
+
+    def open(self, job: Job) -> tuple[Session, Live | None]:
+        """With the source of its live answers, if it may have any."""
+        plan, agent = self._plan, self._plan.config.agent
+        self.scrubber = self.scrubber.refreshed()
+        start: Callable[[], Any] = partial(copied, job.task.state) if job.task.state else dict
+        session = Session(
+            plan.config.toolbox, plan.network, TrialSecrets(self.scrubber), start, agent.max_steps
+        )
+        live = None
+        if plan.may_go_live:
+            before_first_write = partial(self._before_first_write, job)
+            live = Live(session, agent.environment, before_first_write, plan.tool_mode != "live")
+            session.source = live
+        if plan.tool_mode == "replay":
+            cursor = Cursor(self.library.for_task(job.pinned), job.index)
+            session.source = Replay(session, cursor, live and CatchUp(session, live, self._turn))
+        if job.continues:
+            session.retrace = Retrace(session, job.continues.transcript)
+        return session, live

@@ -1,0 +1,59 @@
+"""Calls that reach a trial through an endpoint, from a caller whose threads cannot be seen.
+
+Those that overlap in time are parallel. A replay answers at once, so nothing would overlap: it
+holds a call back for a moment where the recording says that others should come with it or first.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from evalledger.replay.context import Strand, current_strand
+from evalledger.replay.replaying import NotYet, Replay
+from evalledger.replay.session import Session
+
+T = TypeVar("T")
+
+PATIENCE_S = 1.0
+_POLL_S = 0.002
+_FIRST_FAN_OUT = 1_000_000  # Apart from those of the agent's own threads.
+
+
+class Arrivals:
+    """One for each trial. All its calls must come on one event loop."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._fan_out = session, _FIRST_FAN_OUT
+        self._group: list[Strand] = []
+        self._in_flight = 0
+
+    def _join(self) -> Strand:
+        if not self._in_flight:
+            self._fan_out, self._group = self._fan_out + 1, []
+        self._in_flight += 1
+        self._group.append(strand := Strand(self._session, []))
+        if len(self._group) > 1:
+            for child, member in enumerate(self._group):
+                member.branch = [[self._fan_out, child]]
+        return strand
+
+    async def answer(self, tool: str | None, call: Callable[[Strand], Awaitable[T]]) -> T:
+        """`call` makes one call to `tool` on the strand, which is also the current one. It may be
+        tried several times, but runs a tool at most once."""
+        strand, session = self._join(), self._session
+        token, deadline = current_strand.set(strand), time.monotonic() + PATIENCE_S
+        try:
+            source = session.source
+            company = source.company(tool) if isinstance(source, Replay) else 1
+            while len(self._group) < company and time.monotonic() < deadline - PATIENCE_S / 2:
+                await asyncio.sleep(_POLL_S)
+            while True:
+                strand.patient = time.monotonic() < deadline
+                try:
+                    return await call(strand)
+                except NotYet:
+                    await asyncio.sleep(_POLL_S)
+        finally:
+            current_strand.reset(token)
+            self._in_flight -= 1

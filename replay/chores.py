@@ -1,0 +1,81 @@
+"""Work that is written once for sync and async callers.
+
+*Chores* are a generator. It yields what it must wait for (seconds, a future or an awaitable), and
+is sent the result.
+"""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Generator
+from concurrent.futures import Future
+from contextvars import Context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Chores = Generator[Any, Any, T]
+Loop = asyncio.AbstractEventLoop
+
+_lock = threading.Lock()
+_background: list[Loop] = []
+
+
+def background() -> Loop:
+    """evalledger's own event loop, which no agent can block."""
+    with _lock:
+        if not _background:
+            _background.append(asyncio.new_event_loop())
+            thread = threading.Thread(target=_background[0].run_forever, daemon=True)
+            Context().run(thread.start)  # It belongs to no trial.
+        return _background[0]
+
+
+def submit(awaitable: Awaitable[T], loop: Loop | None = None) -> Future[T]:
+    """Run it on another thread's loop, in the caller's context."""
+
+    async def awaited() -> T:
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(awaited(), loop or background())
+
+
+def resolved(value: Any, home: Loop | None = None) -> Chores[Any]:
+    """What a function returned, awaited if need be: on its `home` loop, if that is free."""
+    if not inspect.isawaitable(value):
+        return value
+    elsewhere = home and home.is_running() and home is not asyncio._get_running_loop()
+    return (yield submit(value, home) if elsewhere else value)
+
+
+def drive(chores: Chores[T]) -> T:
+    resume, given = chores.send, None
+    while True:
+        try:
+            awaited = resume(given)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            if isinstance(awaited, float):
+                given = time.sleep(awaited)  # type: ignore[func-returns-value]
+            else:
+                given = (awaited if isinstance(awaited, Future) else submit(awaited)).result()
+            resume = chores.send
+        except BaseException as error:
+            resume, given = chores.throw, error  # type: ignore[assignment]
+
+
+async def drive_async(chores: Chores[T]) -> T:
+    resume, given = chores.send, None
+    while True:
+        try:
+            awaited = resume(given)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            if isinstance(awaited, Future):
+                awaited = asyncio.wrap_future(awaited)
+            given = await (asyncio.sleep(awaited) if isinstance(awaited, float) else awaited)
+            resume = chores.send
+        except BaseException as error:
+            resume, given = chores.throw, error  # type: ignore[assignment]
