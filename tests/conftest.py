@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from providers import provider  # noqa: F401 (a fixture)
 
 import evalledger
+from evalledger.models.calling import keep_offline
+
+keep_offline()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
