@@ -9,7 +9,7 @@ import msgspec
 from evalledger.analysis.intervals import Paired, paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.scores import Scores
+from evalledger.ledger.scores import Scores, snapshot_changes
 
 PairBy = Literal["content", "id"]
 _SAME = 1e-12  # Means of equal scores can differ by rounding.
@@ -104,7 +104,7 @@ def notes_on(a: Scores, b: Scores, pairing: Pairing) -> list[str]:
         notes.append("One run had live tools and the other replayed ones, which may move scores.")
     elif a.recordings and b.recordings and a.recordings != b.recordings:
         notes.append("The runs read different recordings, which may move scores.")
-    return notes
+    return notes + snapshot_changes(a.name, a.snapshots, b.name, b.snapshots)
 
 
 def compare(a: Scores, b: Scores, pair_by: PairBy = "content") -> Comparison:

@@ -137,6 +137,7 @@ def summarise(scores: Scores) -> Report:
         ci=estimate.ci,
         pass_at_k=pass_at_k(passes),
         pass_hat_k=pass_hat_k(passes),
+        snapshots=scores.snapshots,
         went_live=sum(trial.went_live for trial in scores.trials),
         tool_calls=total("tool_calls"),
         mean_steps=mean(steps) if steps else None,

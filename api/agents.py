@@ -66,5 +66,5 @@ def network_of(
         model_hosts=_hosts(settings.network.model_hosts),
         prices=settings.prices,
         retries=or_default(retries, settings.run.retries),
-        budget=limit and Budget(limit),
+        budget=Budget(limit) if limit else None,
     )

@@ -48,7 +48,8 @@ def _is_the_projects(project: Project, reference: str) -> bool:
     module = Path(*place.split("."))
     folders = (project.home, project.home / "src", Path.cwd())
     return place == "evalledger" or any(
-        (folder / module).with_suffix(".py").is_file() or (folder / module / "__init__.py").is_file()
+        (folder / module).with_suffix(".py").is_file()
+        or (folder / module / "__init__.py").is_file()
         for folder in folders
     )
 
@@ -68,7 +69,9 @@ def code_of(store: Ledger, project: Project, run: Run) -> Code:
 def stored_tasks(store: Ledger, run: Run) -> dict[str, Task]:
     pinned, known = suite_of(store, run), scrubber().values
     payloads = store.payloads([task.blob for task in pinned.values()])
-    return {name: loads(reveal(data, known), Task) for name, data in zip(pinned, payloads, strict=True)}
+    return {
+        name: loads(reveal(data, known), Task) for name, data in zip(pinned, payloads, strict=True)
+    }
 
 
 def _missed(store: Ledger, run: Run) -> list[TrialRow]:
@@ -153,5 +156,5 @@ def continue_run(
             )
             for trial in _missed(store, found)
         ]
-        fields = msgspec.structs.asdict(report) | {"stopped": runner.stopped}
+        fields = msgspec.structs.asdict(msgspec.structs.replace(report, stopped=runner.stopped))
         return Continued(**fields, continued=len(missed) - len(left), left=left)

@@ -22,8 +22,8 @@ from evalledger.api.settings import Location, open_ledger
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import AnswersChanged
 from evalledger.ledger.runs import Run, find_run, of_run
-from evalledger.ledger.snapshots import snapshot_notes, snapshots_of
 from evalledger.ledger.scores import GraderRef, Scores
+from evalledger.ledger.snapshots import snapshot_notes
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
     Reasons,
@@ -56,7 +56,8 @@ def _changed_answers(store: Ledger, run: Run) -> list[Stale]:
     """One for each call of a task, however many of its trials made it."""
     found = {}
     for *_, envelope in store.events(of_run(run.id, AnswersChanged)):
-        assert isinstance(event := envelope.event, AnswersChanged)
+        event = envelope.event
+        assert isinstance(event, AnswersChanged)
         for answer in store.load(event.changes, list[dict[str, Any]]):
             found[event.task_id, answer["call"]] = Stale(task_id=event.task_id, **answer)
     return [found[key] for key in sorted(found)]
@@ -80,7 +81,6 @@ def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
         summarise(scores),
         members=members,
         examples=missing_examples(store, scores),
-        snapshots=snapshots_of(store, run.id),
         notes=snapshot_notes(store, run),
         changed_answers=_changed_answers(store, run),
     )

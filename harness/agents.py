@@ -197,6 +197,17 @@ def agent(
     def decorate(target: AgentFunction) -> Agent:
         if not callable(target):
             raise InputError(f"{target!r} is not an agent. Give a function of one trial.")
-        return Agent(target, model, prompt, tuple(tools), max_steps, files, outside, sampling, environment, user_model)
+        return Agent(
+            target,
+            model,
+            prompt,
+            tuple(tools),
+            max_steps,
+            files,
+            outside,
+            sampling,
+            environment,
+            user_model,
+        )
 
     return decorate if function is None else decorate(function)

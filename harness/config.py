@@ -4,6 +4,7 @@ import sys
 from difflib import get_close_matches
 
 from evalledger.harness.agents import Agent
+from evalledger.harness.ready import converse
 from evalledger.identity.fingerprint import Fingerprint
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
@@ -13,7 +14,6 @@ from evalledger.ledger.store import Ledger
 from evalledger.replay.declarations import Declarations
 from evalledger.replay.toolbox import Toolbox
 from evalledger.replay.tools import tool_of
-
 
 _HTTP = frozenset({"http.client", "httpx", "httpx2", "aiohttp"})
 _MENTIONS = frozenset({"urllib", "urlopen", "HTTPConnection", "HTTPSConnection", "import_module"})
@@ -61,6 +61,10 @@ class Config:
             self.environment_version = definition.hash
             self.code.parts |= {f"environment: {n}": part for n, part in definition.parts.items()}
         self.code_hash = self.code.code_hash
+
+    @property
+    def uses_litellm(self) -> bool:
+        return self.agent.function is converse or self.agent.user_model is not None
 
     @property
     def may_use_http(self) -> bool:

@@ -12,7 +12,15 @@ from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import LiveWriteBegan, OnMiss, RunStarted, ToolMode, TrialEnded
-from evalledger.ledger.runs import Run, check_name, load_run, pin_suite, run_named, select_runs, of_run
+from evalledger.ledger.runs import (
+    Run,
+    check_name,
+    load_run,
+    of_run,
+    pin_suite,
+    run_named,
+    select_runs,
+)
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import Task, pin, suite_version
 from evalledger.ledger.values import Record

@@ -21,6 +21,7 @@ from evalledger.ledger.steps import ModelCall, Transcript
 from evalledger.ledger.store import Batch, Ledger
 from evalledger.ledger.values import frozen, loads_packed
 from evalledger.models.budget import Budget
+from evalledger.models.calling import litellm
 from evalledger.models.retrying import wait_before_retry
 from evalledger.replay.chores import Chores, drive
 from evalledger.replay.context import TrialStopped, guarded
@@ -223,6 +224,8 @@ class Runner:
     @contextmanager
     def _surroundings(self) -> Iterator[None]:
         with ExitStack() as stack:
+            if self._config.uses_litellm:
+                litellm()  # Its import would count as the first trials' latency.
             if self._config.may_use_http:
                 from evalledger.replay.http_clients import intercepted
 

@@ -67,7 +67,8 @@ class Sessions:
             session.source = live
         if plan.tool_mode == "replay":
             cursor = Cursor(self.library.for_task(job.pinned), job.index)
-            session.source = Replay(session, cursor, live and CatchUp(session, live, self._turn))
+            catch_up = CatchUp(session, live, self._turn) if live else None
+            session.source = Replay(session, cursor, catch_up)
         if job.continues:
             session.retrace = Retrace(session, job.continues.transcript)
         return session, live

@@ -15,9 +15,14 @@ from evalledger.identity.places import Owner, owner_of_file, owner_of_module
 from evalledger.ledger.values import TAG, TooDeep, contents, dumps, is_plain, pack
 
 MAX_DEPTH = 50
-# The built-in graders and agent are hashed like a user's. The rest of evalledger is in nobody's identity,
-# so that upgrading it changes no config hash.
-_BUILT_IN = ("evalledger.graders.checks", "evalledger.graders.rules", "evalledger.ledger.diffs", "evalledger.harness.ready")
+# The built-in graders and agent are hashed like a user's. The rest of evalledger is in nobody's
+# identity, so that upgrading it changes no config hash.
+_BUILT_IN = (
+    "evalledger.graders.checks",
+    "evalledger.graders.rules",
+    "evalledger.ledger.diffs",
+    "evalledger.harness.ready",
+)
 
 _HOLDERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),

@@ -53,6 +53,7 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     suite_version: str
     tool_mode: ToolMode | None
     recordings: str | None
+    snapshots: dict[str, list[str]] = {}  # The models that answered, by the name asked for.
     planned: int
     finished: bool
     grader: GraderRef | None
@@ -73,6 +74,17 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
             verdict = self.verdicts.get(trial.id)
             if verdict is not None and verdict.score is not None:
                 yield trial, verdict.score
+
+
+def snapshot_changes(
+    earlier: str, then: dict[str, list[str]], later: str, now: dict[str, list[str]]
+) -> list[str]:
+    return [
+        f"The snapshot behind {model} changed: {', '.join(then[model])} answered run {earlier}, "
+        f"and {', '.join(found)} run {later}."
+        for model, found in now.items()
+        if then.get(model, found) != found
+    ]
 
 
 def filled(scores: Scores, fill: float) -> dict[str, float]:

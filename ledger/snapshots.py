@@ -3,6 +3,7 @@
 from evalledger.ledger import tables
 from evalledger.ledger.events import ModelAnswered
 from evalledger.ledger.runs import Run, of_run, select_runs
+from evalledger.ledger.scores import snapshot_changes
 from evalledger.ledger.store import Ledger
 
 
@@ -17,16 +18,6 @@ def snapshots_of(ledger: Ledger, run_id: str) -> dict[str, list[str]]:
     for answer in _answers(ledger, run_id):
         found.setdefault(answer.model, set()).add(answer.snapshot)
     return {model: sorted(snapshots) for model, snapshots in sorted(found.items())}
-
-
-def snapshot_changes(ledger: Ledger, earlier: Run, later: Run) -> list[str]:
-    then = snapshots_of(ledger, earlier.id)
-    return [
-        f"The snapshot behind {model} changed: {', '.join(then[model])} answered run "
-        f"{earlier.name}, and {', '.join(now)} run {later.name}."
-        for model, now in snapshots_of(ledger, later.id).items()
-        if then.get(model, now) != now
-    ]
 
 
 def snapshot_notes(ledger: Ledger, run: Run) -> list[str]:
@@ -45,7 +36,7 @@ def snapshot_notes(ledger: Ledger, run: Run) -> list[str]:
     ]
     c = tables.runs.c
     for earlier in select_runs(ledger, c.code_hash == run.started.code_hash, c.at < run.at):
-        if earlier.config_hash == run.config_hash and snapshots_of(ledger, earlier.id):
-            changes = snapshot_changes(ledger, earlier, run)
+        if earlier.config_hash == run.config_hash and (then := snapshots_of(ledger, earlier.id)):
+            changes = snapshot_changes(earlier.name, then, run.name, snapshots)
             return notes + [f"{change} Both have one config hash." for change in changes]
     return notes

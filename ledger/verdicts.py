@@ -13,6 +13,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
 from evalledger.ledger.scores import MISSING, GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.snapshots import snapshots_of
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Batch, Ledger
 
@@ -134,6 +135,7 @@ def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
         suite_version=run.started.suite_version,
         tool_mode=run.started.tool_mode,
         recordings=run.started.recordings,
+        snapshots=snapshots_of(ledger, run.id),
         planned=run.started.planned,
         finished=run.finished,
         grader=grader,

@@ -13,7 +13,9 @@ from evalledger.replay.toolbox import Rules
 def answer_of(call: ToolCall) -> Any:
     """Packed: the result, or the error's type and message."""
     error = call.error
-    return decode(encode({"raised": error.type, "message": error.message} if error else call.result))
+    return decode(
+        encode({"raised": error.type, "message": error.message} if error else call.result)
+    )
 
 
 def _is_incidental(path: Path, rules: Rules) -> bool:

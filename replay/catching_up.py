@@ -116,7 +116,9 @@ class CatchUp:
                 yield from self._repeat(served, is_checked)
             except (Unclear, CannotRevive) as reason:
                 raise CannotGoOn(f"{reason} {RECORD}") from None
-        if state != dumps(session.owned.state) and not any(s.call.strand.branch for s, _ in repeats):
+        if state != dumps(session.owned.state) and not any(
+            s.call.strand.branch for s, _ in repeats
+        ):
             raise CannotGoOn(
                 "a repeated write changed trial.state a second time. Have tools take the state "
                 "from the trial or from an argument, at each call."
@@ -149,6 +151,6 @@ class CatchUp:
         if changes and is_checked:
             raise CannotGoOn(
                 f"the recording is stale. Made again, {spell_call(call.name, decode(call.asked))} "
-                f"answered otherwise: {'; '.join(changes[:3])}. If that is fresh each time, declare "
-                "it volatile=[...] on the tool. Otherwise record again with --tools record."
+                f"answered otherwise: {'; '.join(changes[:3])}. If that is fresh each time, "
+                "declare it volatile=[...] on the tool. Otherwise record again with --tools record."
             )

@@ -62,7 +62,7 @@ def drive(chores: Chores[T]) -> T:
                 given = (awaited if isinstance(awaited, Future) else submit(awaited)).result()
             resume = chores.send
         except BaseException as error:
-            resume, given = chores.throw, error  # type: ignore[assignment]
+            resume, given = chores.throw, error
 
 
 async def drive_async(chores: Chores[T]) -> T:
@@ -78,4 +78,4 @@ async def drive_async(chores: Chores[T]) -> T:
             given = await (asyncio.sleep(awaited) if isinstance(awaited, float) else awaited)
             resume = chores.send
         except BaseException as error:
-            resume, given = chores.throw, error  # type: ignore[assignment]
+            resume, given = chores.throw, error

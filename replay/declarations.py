@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from glob import glob
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict
@@ -32,7 +33,9 @@ def _pattern(route: str) -> re.Pattern[str]:
             'as "POST shop.example.com/orders/*/refund", with no query.'
         )
     method, host, path = found[1] or "*", found[2].lower() or "*", found[3]
-    text = re.escape(re.sub(r"\{\w*\}", "*", f"{method.upper()} {host}\0{(path or '/**').rstrip('/')}"))
+    text = re.escape(
+        re.sub(r"\{\w*\}", "*", f"{method.upper()} {host}\0{(path or '/**').rstrip('/')}")
+    )
     text = text.replace(r"/\*\*", "(?:/.*)?").replace(r"\*", "[^/ ]*")
     return re.compile(text.replace("\0", r"(?::\d+)?") + "/?")
 
@@ -62,18 +65,19 @@ class Declarations:
 
     def _of_route(self, method: str, url: str) -> Declaration:
         """Where several routes match, the more exact one's settings win."""
-        parts, fields = urlsplit(url), {}
+        parts, fields = urlsplit(url), dict[str, Any]()
         for pattern, declared in self._routes:
             if pattern.fullmatch(f"{method} {parts.netloc.rpartition('@')[2]}{parts.path}"):
                 fields |= {k: v for k, v in asdict(declared).items() if v is not None}
-        return Declaration(**fields | {"ignore": _in_a_request(fields.get("ignore", []))})
+        fields["ignore"] = _in_a_request(fields.get("ignore", []))
+        return Declaration(**fields)
 
     def version(self, declared: Declaration, own: str | None) -> str | None:
         return value_hash([own, self._versions[tuple(declared.files)]]) if declared.files else own
 
 
 def _hash_of(patterns: list[str], home: Path) -> str:
-    found = {}
+    found: dict[str, str] = {}
     for pattern in patterns:
         names = [
             name

@@ -95,7 +95,9 @@ def arguments_of(request: Request) -> dict[str, Any]:
         headers["content-type"] = kind.replace(boundary[1], "evalledger-boundary")
         body = body.replace(boundary[1].encode(), b"evalledger-boundary")
     user, at, _ = parts.netloc.rpartition("@")
-    arguments: dict[str, Any] = {"url": f"{parts.scheme}://{user}{at}{_host(parts)}{parts.path or '/'}"}
+    arguments: dict[str, Any] = {
+        "url": f"{parts.scheme}://{user}{at}{_host(parts)}{parts.path or '/'}"
+    }
     if parts.query:
         arguments["query"] = _fields(parts.query)
     if headers:
@@ -120,7 +122,9 @@ def request_of(method: str, arguments: dict[str, Any], like: Request | None = No
     is_json = like and isinstance(text := _text(like.body), str) and parse(text) is not None
     if like and before.get("body") == body and "boundary" not in headers.get("content-type", ""):
         body = like.body
-    elif isinstance(body, dict) and not is_json and headers.get("content-type", "").startswith(_FORM):
+    elif (
+        isinstance(body, dict) and not is_json and headers.get("content-type", "").startswith(_FORM)
+    ):
         body = urlencode(body, doseq=True)
     elif isinstance(body, dict | list):
         body = spelt(body, 0)
@@ -140,7 +144,9 @@ def result_of(response: Response, method: str) -> dict[str, Any]:
 
 def vcr_response(result: dict[str, Any]) -> dict[str, Any]:
     """A result in the form from which vcrpy makes each client's response."""
-    body = _bytes(spelt(result["body"], result["spelling"]) if "spelling" in result else result["body"])
+    body = _bytes(
+        spelt(result["body"], result["spelling"]) if "spelling" in result else result["body"]
+    )
     headers = {name: v if isinstance(v, list) else [v] for name, v in result["headers"].items()}
     return {
         "status": {"code": result["status"], "message": _REASONS.get(result["status"], "")},

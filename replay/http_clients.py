@@ -58,7 +58,11 @@ def _sized(request: Request) -> dict[str, str]:
 def _httpx_request(library: ModuleType, request: Request, like: Any) -> Any:
     headers = [(name, value.encode()) for name, value in _sized(request).items()]
     return library.Request(
-        request.method, request.url, headers=headers, content=request.body, extensions=like.extensions
+        request.method,
+        request.url,
+        headers=headers,
+        content=request.body,
+        extensions=like.extensions,
     )
 
 
@@ -120,7 +124,11 @@ def _httpx_client(library: ModuleType, real: Callable[..., Any], is_async: bool)
             return None
 
         def attempt(sent: bytes) -> Chores[Any]:
-            again = given if sent is body else _httpx_request(library, request._replace(body=sent), given)
+            again = (
+                given
+                if sent is body
+                else _httpx_request(library, request._replace(body=sent), given)
+            )
             return resolved(real(client, again, **options | {"stream": True}))
 
         def chores() -> Chores[Any]:
@@ -271,7 +279,11 @@ def intercepted() -> Iterator[None]:
     for each in (httpx, httpx2):
         wrappers += [
             (each.HTTPTransport, "handle_request", partial(_httpx_transport, each)),
-            (each.AsyncHTTPTransport, "handle_async_request", partial(_httpx_async_transport, each)),
+            (
+                each.AsyncHTTPTransport,
+                "handle_async_request",
+                partial(_httpx_async_transport, each),
+            ),
             (each.Client, "send", partial(_httpx_client, each, is_async=False)),
             (each.AsyncClient, "send", partial(_httpx_client, each, is_async=True)),
         ]

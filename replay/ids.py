@@ -217,6 +217,6 @@ class _Exchange:
         if words[-1] not in _ID_WORDS or (about, text) in self._others:
             return text
         raise Unclear(
-            f"{place[-1]}={spell(text)} in {self._tool} may or may not be a fresh id that an earlier "
-            f'write returned. If it is, add "{place[-1]}" to that write\'s volatile=[...].'
+            f"{place[-1]}={spell(text)} in {self._tool} may or may not be a fresh id that an "
+            f'earlier write returned. If it is, add "{place[-1]}" to that write\'s volatile=[...].'
         )

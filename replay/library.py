@@ -54,7 +54,9 @@ def _edits(ledger: Ledger, run_id: str, toolbox: Toolbox) -> dict[str, list[str]
 
 
 class Library:
-    def __init__(self, ledger: Ledger, tapes: list[Tape], toolbox: Toolbox, environment: str | None) -> None:
+    def __init__(
+        self, ledger: Ledger, tapes: list[Tape], toolbox: Toolbox, environment: str | None
+    ) -> None:
         self._ledger, self._rules = ledger, toolbox.rules_of_recorded
         self._environment = environment
         self._edits = _edits(ledger, tapes[0].run, toolbox) if tapes else {}

@@ -143,13 +143,17 @@ def _without_usage(body: bytes) -> bytes:
 
 def _fed(capture: _Capture, stored: StoredReply, library: ModuleType, hides_usage: bool) -> Any:
     session = capture.session
-    call = replace(stored.call, text=unpack(stored.call.text), tool_calls=unpack(stored.call.tool_calls))
+    call = replace(
+        stored.call, text=unpack(stored.call.text), tool_calls=unpack(stored.call.tool_calls)
+    )
     session.add(call)
     session.paused_s -= (call.latency_ms or 0) / 1000
     text = unpack(decode(session.secrets.reveal(encode(stored.body))))
     session.replies.append(replace(stored, call=call, body=text))
     body = _without_usage(text.encode()) if hides_usage else text.encode()
-    return library.Response(stored.status, headers={"content-type": stored.content_type}, content=body)
+    return library.Response(
+        stored.status, headers={"content-type": stored.content_type}, content=body
+    )
 
 
 def _once(
@@ -179,7 +183,9 @@ def _once(
         return library.Response(status, headers=headers, stream=stream)
     reply = None
     if response.is_success:
-        reply = read_reply(capture.asked, response.content, response.headers.get("content-type", ""))
+        reply = read_reply(
+            capture.asked, response.content, response.headers.get("content-type", "")
+        )
         if reply.error:
             return Fault("retry", f"{capture.asked.host}: {reply.error}", None)
     elif fault := fault_of_response(status, response.headers, response.content):

@@ -164,7 +164,9 @@ class Replay(Source):
         if recorded.shared and not self._cursor.ahead:
             call.result = session.owned.share(call.result, recorded.shared)
         call.runs = False
-        session.steps.append(replace(step, error=frozen(recorded.error)) if recorded.error else step)
+        session.steps.append(
+            replace(step, error=frozen(recorded.error)) if recorded.error else step
+        )
 
     def _find(self, call: Call, state: str | None) -> tuple[Entry, list[Entry], dict[str, Any]]:
         """(The recorded call, those whose changes are now due, this call's ignored arguments.)"""

@@ -32,7 +32,9 @@ class Retrace:
         self._session = session
         self._replies = list(transcript.replies)
         self._calls = [
-            step for step in transcript.steps if isinstance(step, ToolCall) and step.source != "rejected"
+            step
+            for step in transcript.steps
+            if isinstance(step, ToolCall) and step.source != "rejected"
         ]
         self.reached = False
 
@@ -42,8 +44,8 @@ class Retrace:
     @staticmethod
     def took_another_way(what: str) -> str:
         return (
-            f"It cannot be continued: given the same model replies, the agent {what}. It may depend "
-            f"on the clock, or on chance other than trial.seed. {ANEW}"
+            f"It cannot be continued: given the same model replies, the agent {what}. It may "
+            f"depend on the clock, or on chance other than trial.seed. {ANEW}"
         )
 
     def expected(self, call: Call) -> ToolCall | None:

@@ -15,7 +15,7 @@ from typing import Any, cast
 import msgspec
 
 from evalledger.ledger.steps import ToolError
-from evalledger.ledger.values import TAG, class_name, decode, encode, snapshot, unpack
+from evalledger.ledger.values import TAG, class_name, decode, snapshot, unpack
 from evalledger.replay.context import current_strand
 
 _VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"

@@ -1,6 +1,6 @@
 """Where a live trial's answers are no longer those that replay would serve."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.steps import Transcript
@@ -30,7 +30,7 @@ def compare_answers(
     """`live` is scrubbed and packed. Comparing ends at the first write that is new or changed,
     since the recordings say nothing of the world after it."""
     cursor, comparer = Cursor(recordings, index), Comparer(secrets)
-    calls, changed, own_ignored = 0, [], {}
+    calls, changed, own_ignored = 0, [], dict[str | None, dict[str, Any]]()
 
     def differences(mine: Entry, theirs: Entry) -> list[str]:
         foreign = [

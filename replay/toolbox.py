@@ -62,7 +62,12 @@ class Toolbox:
             kind="late tool" if is_late else "tool",
         )
         definition = code.definition()
-        return self._as_declared(tool.name, own._replace(version=definition.hash), {}), schema, definition, code
+        return (
+            self._as_declared(tool.name, own._replace(version=definition.hash), {}),
+            schema,
+            definition,
+            code,
+        )
 
     def _as_declared(self, name: str, own: Rules, arguments: dict[str, Any]) -> Rules:
         if own.protocol == "http":

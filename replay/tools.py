@@ -82,7 +82,7 @@ class Tool:
         named = {name: arguments[name] for name in self._names if name != self._rest}
         if self._rest:
             named[self._rest] = {name: v for name, v in arguments.items() if name not in named}
-        bound = inspect.BoundArguments(self.signature, named)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, named)
         return self.function(*bound.args, **bound.kwargs)
 
     @functools.cached_property

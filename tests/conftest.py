@@ -10,6 +10,7 @@ from hypothesis import settings
 from providers import provider  # noqa: F401 (a fixture)
 
 import evalledger
+from evalledger.models import retrying
 from evalledger.models.calling import keep_offline
 
 keep_offline()
@@ -24,6 +25,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("EVALLEDGER_TEST_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(retrying, "FIRST_BACKOFF_S", 0.001)
 
 
 @pytest.fixture(scope="session")

@@ -9,16 +9,10 @@ import pytest
 
 import evalledger
 from evalledger import InfrastructureError, InputError, agent, tool
-from evalledger.harness import runner
 
 
 def passes(t):
     return True
-
-
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr(runner, "FIRST_BACKOFF_S", 0.001)
 
 
 def test_an_agent_that_alternates_runs_four_times_and_scores_a_half(project):
