@@ -68,13 +68,18 @@ class UsageChunkFilter:
 
     def __init__(self) -> None:
         self._held = b""
+        self._ended_in_cr = self._dropped = False
 
     def feed(self, chunk: bytes) -> bytes:
-        data, start, kept = self._held + chunk, 0, []
+        kept = []
+        if self._ended_in_cr and chunk.startswith(b"\n"):  # The rest of the last event's CRLF.
+            kept, chunk = [] if self._dropped else [b"\n"], chunk[1:]
+        data, start = self._held + chunk, 0
         for end in _BLANK_LINE.finditer(data, max(len(self._held) - 3, 0)):
             kept.append(self._kept(data[start : end.end()]))
-            start = end.end()
+            start, self._dropped = end.end(), not kept[-1]
         self._held = data[start:]
+        self._ended_in_cr = not self._held and data.endswith(b"\r")
         return b"".join(kept)
 
     def flush(self) -> bytes:
