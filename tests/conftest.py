@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from local_model import local_model, put_programs_on_path  # noqa: F401 (a fixture)
 from providers import provider  # noqa: F401 (a fixture)
 
 import evalledger
 from evalledger.models.calling import keep_offline
 
 keep_offline()
+put_programs_on_path()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
