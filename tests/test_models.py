@@ -383,7 +383,8 @@ def test_what_cannot_be_priced_is_unknown():
         ("messages", {"usage": counts | {"server_tool_use": {"web_search_requests": 1}}}),
         ("messages", {"usage": counts | {"iterations": [{"type": "compaction"}]}}),
     ]:
-        assert (extra := read(api, body).usage)
+        extra = read(api, body).usage
+        assert extra
         unknown += [cost("gpt-4o", extra), cost("m", extra, own={"m": Price(1, 1)})]
     assert set(unknown) == {(None, None)}
 
