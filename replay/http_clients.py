@@ -129,7 +129,7 @@ def _httpx_client(library: ModuleType, real: Callable[..., Any], is_async: bool)
                 if sent is body
                 else _httpx_request(library, request._replace(body=sent), given)
             )
-            return resolved(real(client, again, **options | {"stream": True}))
+            return (yield from resolved(real(client, again, **options | {"stream": True})))
 
         def chores() -> Chores[Any]:
             response = yield from call_model(strand, asked, body, attempt, library, is_async)
@@ -194,6 +194,7 @@ def _aiohttp(real: Callable[..., Any]) -> Callable[..., Any]:
             made._raw_cookie_headers = tuple(response["headers"].get("set-cookie", ()))
             return made
 
+        options["timeout"] = aiohttp.ClientTimeout()  # Up here it would cancel the call unanswered.
         own = options.get("middlewares")
         options["middlewares"] = (*(client._middlewares if own is None else own), answer)
         return await real(client, method, url, **options)

@@ -99,6 +99,8 @@ def _stream_class(library: Any) -> Any:
 
         def __init__(self, real: Any, capture: _Capture, hides_usage: bool) -> None:
             self._real, self._capture = real, capture
+            # Made once, since an SDK may come back to drain what it left.
+            self._parts, self._async_parts = real.iter_bytes(), real.aiter_bytes()
             self._filter = UsageChunkFilter() if hides_usage else None
 
         def _shown(self, part: bytes) -> bytes:
@@ -116,12 +118,12 @@ def _stream_class(library: Any) -> Any:
 
         def __iter__(self) -> Iterator[bytes]:
             with self._to_the_end():
-                yield from map(self._shown, self._real.iter_bytes())
+                yield from map(self._shown, self._parts)
             yield self._filter.flush() if self._filter else b""
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
             with self._to_the_end():
-                async for part in self._real.aiter_bytes():
+                async for part in self._async_parts:
                     yield self._shown(part)
             yield self._filter.flush() if self._filter else b""
 

@@ -1,0 +1,117 @@
+"""A stateful service on loopback. Each tenant has its own orders, and every id and time is fresh."""
+
+import gzip
+import json
+import threading
+import time
+import uuid
+from contextlib import suppress
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+
+def fresh_tenant():
+    return {"orders": {"A1": {"status": "active", "refunded": 0}}, "tickets": {}, "polls": 0}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def answer(self):
+        shop, url = self.server, urlsplit(self.path)
+        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = json.loads(raw) if raw[:1] == b"{" else raw.decode("latin-1")
+        self.extra, query = {}, dict(parse_qsl(url.query))
+        if url.path == "/slow":
+            time.sleep(0.5)
+        with shop.lock:
+            shop.requests.append((self.command, url.path))
+            data = shop.tenants.setdefault(self.headers.get("x-tenant", ""), fresh_tenant())
+            status, reply = self.route(shop, data, url.path.strip("/").split("/"), query, body)
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        if "zipped" in query:
+            content, self.extra["content-encoding"] = gzip.compress(content), "gzip"
+        self.send_response(status)
+        for name, value in {"content-type": "application/json", **self.extra}.items():
+            self.send_header(name, value)
+        self.send_header("content-length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = answer
+
+    def route(self, shop, data, path, query, body):
+        match self.command, *path:
+            case "GET", "orders", order if order in data["orders"]:
+                return 200, data["orders"][order]
+            case "POST", "orders", order, "refund":
+                data["orders"][order]["refunded"] += body["amount"] * shop.rate
+                return 200, {"refunded": data["orders"][order]["refunded"]}
+            case "POST", "orders", order, "cancel":
+                data["orders"][order]["status"] = "cancelled"
+                return 200, {"ok": True}
+            case "POST", "tickets":
+                ticket = shop.new_id()
+                stamp = datetime.now().isoformat()
+                data["tickets"][str(ticket)] = {"id": ticket, "at": stamp, "open": True, **body}
+                self.extra["location"] = f"/tickets/{ticket}"
+                return 201, data["tickets"][str(ticket)]
+            case "POST", "tickets", ticket, "close" if ticket in data["tickets"]:
+                data["tickets"][ticket]["open"] = False
+                return 200, data["tickets"][ticket]
+            case "GET", "tickets":
+                return 200, {"tickets": list(data["tickets"].values())}
+            case "GET", "status":
+                data["polls"] += 1
+                return 200, {"status": "pending" if data["polls"] == 1 else "done"}
+            case "POST", "login":
+                data["session"] = uuid.uuid4().hex
+                self.extra["set-cookie"] = f"sid={data['session']}; Path=/"
+                return 200, {"ok": True}
+            case "GET", "me":
+                known = self.headers.get("cookie") == f"sid={data.get('session')}"
+                return 200 if known else 401, {"known": known}
+            case "GET", "moved":
+                self.extra["location"] = "/orders/A1"
+                return 302, {}
+            case "GET", "image":
+                return 200, bytes(range(256))
+            case _, ("echo" | "slow"), *_:
+                return 200, {"query": query, "body": body}
+        return 404, {"error": "not found"}
+
+
+class Shop(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.host = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.host}"
+        self.requests, self.tenants, self.lock = [], {}, threading.Lock()
+        self.rate, self.new_id = 1, lambda: f"T-{uuid.uuid4().hex[:8]}"
+
+    def count_ids(self):
+        self.new_id = count(1).__next__
+
+
+@pytest.fixture
+def shop(monkeypatch):
+    server = Shop()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.setenv("SHOP_URL", server.url)
+    yield server
+    server.shutdown()
+    server.server_close()
