@@ -44,8 +44,7 @@ class Config:
             if self.toolbox.is_recorded(tool.wrapper) and self.code.reaches(tool.function):
                 raise InputError(
                     f"The agent also reaches {tool.name} unwrapped, so replay would run it for "
-                    f"real. Where a module imports it by name, replace it there too: "
-                    f"`module.{tool.name} = the_tool`."
+                    f"real. Make it a tool wherever it is held, with `adopt({tool.name})`."
                 )
         for name in declared.by_name.keys() - self.toolbox.tools.keys():
             for close in get_close_matches(

@@ -1,5 +1,6 @@
 """Playing one attempt at one trial, and saying how it ended."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from evalledger.models.faults import fault_of_error
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
 from evalledger.replay.session import Broken, Session
 from evalledger.replay.staleness import ChangedAnswer
+
+_WRONG_LOOP = re.compile("Event loop is closed|(attached|bound) to a different (event )?loop")
 
 
 def trial_seed(seed: int, task_id: str, index: int) -> int:
@@ -105,6 +108,11 @@ class Play:
         session, fault = self.session, fault_of_error(error)
         if fault and fault.kind == "fatal":
             session.fatal = InputError(fault.message)
+        elif isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
+            session.fatal = InputError(
+                f"The agent shares a client between event loops ({describe_error(error)}), which "
+                "says nothing of how good it is. Make it an `async def`, so that its trials share one."
+            )
         elif fault or _is_infrastructure(error):
             session.broken = Broken(describe_error(error), wait_s=fault and fault.wait_s)
         else:

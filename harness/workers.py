@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from evalledger.harness.trials import Job, Play
 from evalledger.ledger.events import Event
-from evalledger.replay.chores import Chores, drive, drive_async
+from evalledger.replay.chores import Chores, drive, drive_async, on_a_lasting_loop
 from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
@@ -114,7 +114,7 @@ class Workers:
         async def work_together() -> None:
             await asyncio.gather(*(work_and_report() for _ in range(concurrency)))
 
-        asyncio.run(work_together())
+        on_a_lasting_loop(work_together())
 
     def _start(self, work: Callable[[], None]) -> None:
         def report() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Raw
 
@@ -10,6 +10,7 @@ from evalledger.identity.reads import current_watcher
 from evalledger.ledger.steps import Catalog, Effect, Protocol, ToolCall
 from evalledger.replay.chores import Chores
 from evalledger.replay.context import Inside, Strand, current_strand
+from evalledger.replay.contexts import Context
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Rules
 from evalledger.replay.tools import Tool
@@ -27,6 +28,7 @@ class Remote:
     effect: Effect
     version: str | None
     function: Callable[[dict[str, Any]], Any]
+    contexts: ClassVar[dict[str, str]] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         arguments: dict[str, Any] = args[0]
@@ -47,6 +49,7 @@ class Call(Inside):
     result: Any = None
     error: Exception | None = None  # The recorded one, to be raised.
     switches: Any = None
+    contexts: dict[str, Context] = {}  # A framework's. Their views stand among the arguments.
     outgoing: dict[str, Any] | None = None  # The arguments with live ids, if there are any.
     preparation: Chores[None] | None = None
     world: Any = None  # The environment's snapshot from just before it.
@@ -62,7 +65,14 @@ class Call(Inside):
     ) -> None:
         self.callee, self.name, self.rules, self.strand = callee, callee.name, rules, strand
         self.arguments, self.bound = arguments, bound  # Without and with the trial and its state.
-        self.asked = strand.session.owned.dumps(arguments)
+        if callee.contexts:
+            self.contexts = {n: Context(bound[n], part) for n, part in callee.contexts.items()}
+            self.arguments = dict(arguments)
+            self.view_contexts()
+        self.asked = strand.session.owned.dumps(self.arguments)
+
+    def view_contexts(self) -> None:
+        self.arguments |= {name: context.view() for name, context in self.contexts.items()}
 
     def invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.outgoing is None:

@@ -129,7 +129,9 @@ class CatchUp:
         call, to_live = served.call, self._comparer.ids.to_live
         arguments = dict(call.bound)
         for name, packed in decode(served.owned.reveal(call.asked)).items():
-            if arguments[name] is self._session.owned.state:
+            if name in call.contexts:
+                call.contexts[name].restore(exchanged(revive(packed), call.name, to_live))
+            elif arguments[name] is self._session.owned.state:
                 arguments[name] = served.owned.state
             elif not (is_packed(data := encode(packed)) and b'"opaque"' in data):
                 arguments[name] = exchanged(revive(packed), call.name, to_live, name)
@@ -138,12 +140,15 @@ class CatchUp:
     def _repeat(self, served: Served, is_checked: bool) -> Chores[None]:
         call, owned, session = served.call, served.owned, self._session
         owned.state = exchanged(owned.state, "trial.state", self._comparer.ids.to_live)
+        present = [(context, context.view()) for context in call.contexts.values()]
         arguments, result, error = self._arguments(served), None, None
         with within(session, Inside(owned)):
             try:
                 result = yield from resolved(call.callee.invoke(arguments), served.loop)
             except Exception as raised:
                 error = capture(raised)
+        for context, view in present:
+            context.restore(view)
         recorded = session.steps[served.place]
         assert isinstance(recorded, ToolCall)
         live = answer_of(ToolCall(call.name, None, decode(owned.dumps(result)), error))

@@ -13,12 +13,16 @@ from concurrent.futures import Future
 from contextvars import Context
 from typing import Any, TypeVar
 
+from evalledger.replay.context import TrialStopped
+
 T = TypeVar("T")
 Chores = Generator[Any, Any, T]
 Loop = asyncio.AbstractEventLoop
 
 _lock = threading.Lock()
 _background: list[Loop] = []
+_idle: list[Loop] = []
+_GRACE_S = 5
 
 
 def background() -> Loop:
@@ -26,9 +30,30 @@ def background() -> Loop:
     with _lock:
         if not _background:
             _background.append(asyncio.new_event_loop())
+            _background[0].set_exception_handler(_unless_stopped)
             thread = threading.Thread(target=_background[0].run_forever, daemon=True)
             Context().run(thread.start)  # It belongs to no trial.
         return _background[0]
+
+
+def _unless_stopped(loop: Loop, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), TrialStopped):
+        loop.default_exception_handler(context)
+
+
+def on_a_lasting_loop(work: Awaitable[None]) -> None:
+    """As `asyncio.run`, but the next run gets the same loop: libraries keep clients that are bound
+    to it."""
+    with _lock:
+        loop = _idle.pop() if _idle else asyncio.new_event_loop()
+    loop.set_exception_handler(_unless_stopped)
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(work)
+    if left := asyncio.all_tasks(loop):
+        for task in left:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(left, timeout=_GRACE_S))
+    _idle.append(loop)
 
 
 def submit(awaitable: Awaitable[T], loop: Loop | None = None) -> Future[T]:

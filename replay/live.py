@@ -86,10 +86,12 @@ class Live(Source):
         except (Unclear, CannotRevive) as reason:
             self._session.miss(f"The trial went live, but could not go on: {reason} {RECORD}")
 
-    def _exchange_state(self, exchange: Callable[[str, Any], Any]) -> None:
+    def _exchange_state(self, call: Call, exchange: Callable[[str, Any], Any]) -> None:
         """A tool may take ids from the trial's state, and leave them there."""
         state = self._session.owned.state
         assign(state, exchanged(state, "trial.state", exchange))
+        for context in call.contexts.values():
+            context.restore(exchanged(context.view(), "trial.state", exchange))
 
     def begin(self, call: Call) -> bool:
         session, effect, call.source = self._session, call.rules.effect, self
@@ -104,12 +106,14 @@ class Live(Source):
             with self._clear_ids():
                 call.outgoing = {
                     name: value
-                    if value is session.trial or value is session.owned.state
+                    if value is session.trial
+                    or value is session.owned.state
+                    or name in call.contexts
                     else exchanged(value, call.name, self.ids.to_live, name)
                     for name, value in call.bound.items()
                 }
                 if not self._running:
-                    self._exchange_state(self.ids.to_live)
+                    self._exchange_state(call, self.ids.to_live)
         for other in self._running:
             call.overlapped = other.overlapped = True
             if "write" in (effect, other.rules.effect):
@@ -126,7 +130,7 @@ class Live(Source):
             if error is not None:
                 error.args = exchanged(error.args, call.name, ids.to_recorded)
             if not self._running:
-                self._exchange_state(ids.to_recorded)
+                self._exchange_state(call, ids.to_recorded)
             elif self._session.owned.state:
                 self.recordable = False  # Its changes to the state hold live ids.
 
@@ -137,6 +141,8 @@ class Live(Source):
         self._running.remove(call)
         if self.ids:
             self._as_recorded(self.ids, call, error)
+        if call.contexts:
+            call.view_contexts()
         result = owned.dumps(call.result)
         state, changes = self._effects(call)
         patch = encode(changes) if changes else b""

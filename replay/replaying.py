@@ -208,6 +208,8 @@ class Replay(Source):
                     self._session.owned.apply(decode(self._reveal(encode(patch))), call.arguments)
                 except CannotRevive as reason:
                     raise Spoilt(_why(reason, call.name)) from None
+                for name, context in call.contexts.items():
+                    context.restore(call.arguments[name])
 
     def _foreign(self, entry: Entry, ignored: dict[str, Any]) -> list[Foreign]:
         own = foreign_values(entry.key.tool, entry.ignored, ignored) if entry.ignored else []

@@ -14,6 +14,7 @@ from evalledger.ledger.definitions import ToolSchema
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Effect
 from evalledger.replay.context import GUARD, Strand, current_strand, refuse_stray
+from evalledger.replay.contexts import part_named_by
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,6 +48,8 @@ class Tool:
         self._name_set = set(self._names)
         self._is_simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        parts = {p.name: part_named_by(p.annotation) for p in parameters}
+        self.contexts = {name: part for name, part in parts.items() if part is not None}
         self.effect, self.ignore, self.volatile = effect, names(ignore), names(volatile)
         self.check(self.effect, self.ignore)
         self.wrapper = self._wrap()
@@ -112,7 +115,7 @@ class Tool:
         required = []
         for name, parameter in self.signature.parameters.items():
             hint = self._hints.get(name, Any)
-            if parameter.kind is parameter.VAR_KEYWORD or _is_trial(hint):
+            if parameter.kind is parameter.VAR_KEYWORD or _is_trial(hint) or name in self.contexts:
                 continue
             properties[name] = _schema_of(
                 Any if parameter.kind is parameter.VAR_POSITIONAL else hint

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 from local_model import local_model, put_programs_on_path  # noqa: F401 (a fixture)
 from providers import provider  # noqa: F401 (a fixture)
-from shop import shop  # noqa: F401
+from shop_service import shop  # noqa: F401
 
 import evalledger
 from evalledger.models import retrying

@@ -220,7 +220,8 @@ def close_mine(trial, why):
 @agent(environment=tenant)
 def support(trial):
     mine = remember(trial)
-    return [close_mine(trial, AMOUNT), trial.state["mine"] == [mine], (trial.workdir / "log").read_text()]
+    is_open = close_mine(trial, AMOUNT)
+    return [is_open, trial.state["mine"] == [mine], (trial.workdir / "log").read_text()]
 """
     project.run(write(project, amount="1", agent=agent)[0], tools="record")
 
@@ -284,7 +285,7 @@ def test_trials_that_share_a_reset_world_take_turns_and_each_finds_it_fresh(proj
 
 
 def test_with_a_reset_a_trial_that_wrote_is_tried_again(project):
-    once = "    if not Service.log:\n        Service.log.append(1)\n        raise InfrastructureError\n"
+    once = "    Service.log.append(1)\n    if Service.log == [1]: raise InfrastructureError\n"
     project.write("a.py", SHARED.replace("    return first", once + "    return first"))
 
     assert (project.run("a.py:support", tools="record").errored, project.outputs()) == (
@@ -406,7 +407,7 @@ def support(trial):
 
 
 def test_a_trial_whose_model_was_not_seen_cannot_be_continued(project, shop):
-    agent = "@agent(environment=tenant)\ndef support(trial):\n    trial.model_call()\n    refund(AMOUNT)"
+    agent = "@agent(environment=tenant)\ndef support(t): t.model_call(); refund(AMOUNT)"
     project.run(write(project, agent=agent)[0], tools="record")
     project.run(write(project, amount="6", agent=agent)[0], name="r")
 

@@ -29,7 +29,8 @@ def call(method, path, body=None, timeout=9):
     "urllib": """
 def call(method, path, body=None, timeout=9):
     kind = {"Content-Type": "application/json"} if body else {}
-    request = urllib.request.Request(URL + path, body and json.dumps(body).encode(), kind, method=method)
+    data = body and json.dumps(body).encode()
+    request = urllib.request.Request(URL + path, data, kind, method=method)
     try:
         with urllib.request.urlopen(request, timeout=timeout) as got:
             return got.status, got.read()
@@ -74,7 +75,8 @@ def test_32_trials_at_once_each_get_only_their_own_answers(project, shop, client
     body = [
         "got = []",
         "for step in range(4):",
-        "    got.append(json.loads((await call('GET', f'/echo?n={step}&task={trial.task_id}'))[1]))",
+        "    _, content = await call('GET', f'/echo?n={step}&task={trial.task_id}')",
+        "    got.append(json.loads(content))",
         "return [answer['query'] for answer in got]",
     ]
     agent = write_agent(project, client, body)
@@ -237,7 +239,7 @@ def test_an_upload_matches_whatever_its_boundary_but_not_with_other_content(proj
 
 
 def test_a_request_inside_a_tool_is_part_of_its_answer(project, shop):
-    extra = "from evalledger import tool\nlook = tool(lambda: call('GET', '/orders/A1')[0], name='look')"
+    extra = "from evalledger import tool\n@tool\ndef look(): return call('GET', '/orders/A1')[0]"
     agent = write_agent(project, "requests", ["return look()"], extra)
 
     assert project.record(agent).tool_calls == project.run(agent).tool_calls == 1

@@ -31,7 +31,8 @@ CALLS = {
     "anthropic async streamed": '"".join([e.delta.text async for e in await '
     f'anthropic.AsyncAnthropic().{CLAUDE}, stream=True) if e.type == "content_block_delta"])',
     "litellm": 'litellm.completion("openai/gpt-4o", SAID).choices[0].message.content',
-    "litellm async": '(await litellm.acompletion("anthropic/gpt-4o", SAID)).choices[0].message.content',
+    "litellm async": '(await litellm.acompletion("anthropic/gpt-4o", SAID))'
+    ".choices[0].message.content",
     "litellm streamed": PIECES.format(
         "", 'litellm.completion("anthropic/gpt-4o", SAID, stream=True)'
     ),

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.secrets import secrets_in
     from evalledger.ledger.steps import Message, ModelCall, ToolCall
     from evalledger.ledger.tasks import Task
+    from evalledger.replay.adopting import adopt
     from evalledger.replay.environments import environment
     from evalledger.replay.tools import tool
 
@@ -64,6 +65,7 @@ __all__ = [
     "Trial",
     "UnknownTool",
     "Verdict",
+    "adopt",
     "agent",
     "at_most",
     "compare",
@@ -134,6 +136,7 @@ _MODULES = {
     "ledger.secrets": ["secrets_in"],
     "ledger.steps": ["Message", "ModelCall", "ToolCall"],
     "ledger.tasks": ["Task"],
+    "replay.adopting": ["adopt"],
     "replay.environments": ["environment"],
     "replay.tools": ["tool"],
 }

@@ -1,4 +1,4 @@
-"""A stateful service on loopback. Each tenant has its own orders, and every id and time is fresh."""
+"""A stateful service on loopback, with orders for each tenant, and fresh ids and times."""
 
 import gzip
 import json
