@@ -49,7 +49,7 @@ def load_agent(project: Project, agent: AgentLike, graders: Sequence[GraderLike]
     return Loaded(config, loaded_graders, code)
 
 
-def _hosts(names: list[str]) -> list[str]:
+def hosts_of(names: list[str]) -> list[str]:
     """People also write a whole URL."""
     return [(urlsplit(name).netloc if "://" in name else name).strip().lower() for name in names]
 
@@ -62,8 +62,8 @@ def network_of(
     if limit is not None and not (isinstance(limit, int | float) and 0 < limit < inf):
         raise InputError(f"max_cost is {limit!r}. Give an amount of dollars above 0.")
     return Network(
-        allow=_hosts(settings.network.allow),
-        model_hosts=_hosts(settings.network.model_hosts),
+        allow=hosts_of(settings.network.allow),
+        model_hosts=hosts_of(settings.network.model_hosts),
         prices=settings.prices,
         retries=or_default(retries, settings.run.retries),
         budget=Budget(limit) if limit else None,

@@ -52,6 +52,7 @@ class Fingerprint:
         self.holders, self.assigned = walk.holders, walk.assigned()
         self.changed, self.read = walk.changed, walk.read
         self.named = walk.mentioned | walk.texts
+        self.attributes = walk.attributes
         self.secrets = self._constants.secrets
         self.watcher = self._files.watcher
         cached = self._constants.cached_files if kind == "code" else []

@@ -87,6 +87,10 @@ def texts(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.value
 
 
+def attributes(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    return (node.attr for node in _walk(nodes) if isinstance(node, ast.Attribute))
+
+
 class Import(NamedTuple):
     bound: str
     module: str  # With its leading dots.

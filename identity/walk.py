@@ -57,6 +57,7 @@ class Walk:
         self._constants, self._outside = constants, outside
         self._is_tool, self._is_late = kind != "code", kind == "late tool"
         self.texts: set[str] = set()
+        self.attributes: set[str] = set()
         self.mentioned: set[str] = set()
         self.holders: list[Holder] = []
         self.changed: set[str] = set()
@@ -277,6 +278,7 @@ class Walk:
             nodes = mentions(code)
         texts = list(syntax.texts(nodes))
         self.texts.update(texts)
+        self.attributes.update(syntax.attributes(nodes))
         self._constants.scrub(texts)
         holder = namespace.get(code.co_qualname.partition(".")[0])
         changed, read = syntax.changed_and_read(nodes)

@@ -112,6 +112,14 @@ class RecordingAdded(Fact, frozen=True, kw_only=True, tag="recording_added.v1"):
     transcript: str
 
 
+class RecordingsImported(Fact, frozen=True, kw_only=True, tag="recordings_imported.v1"):
+    """Recordings of one age came from a folder. The id of this event stands as their `run`."""
+
+    blobs = ("folder",)
+
+    folder: str
+
+
 class AnswersChanged(Fact, frozen=True, kw_only=True, tag="answers_changed.v1"):
     """A live trial got other answers than replay would have given it."""
 
@@ -175,6 +183,7 @@ Event = (
     | TrialEnded
     | ModelAnswered
     | RecordingAdded
+    | RecordingsImported
     | AnswersChanged
     | RunFinished
     | GraderDefined

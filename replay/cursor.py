@@ -21,6 +21,7 @@ class Cursor:
         self.history = START
         self.writes: list[tuple[Entry, Branch]] = []
         self.ahead: dict[Entry, Branch] = {}  # Served early; all of one tape.
+        self.is_blind = False  # A call was served without its changes to the state.
         self._index = index
         self._tape: int | None = None
         self._contradicted: set[int] = set()
@@ -123,6 +124,7 @@ class Cursor:
         else:
             return None
         self._tape = entry.tape
+        self.is_blind = self.is_blind or entry.tape in self.recordings.blind
         if entry.after is None:
             self._reads[entry.place] += 1
         elif due:

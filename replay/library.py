@@ -1,23 +1,24 @@
 """The recordings that a run has pinned, loaded one task at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from threading import Lock
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
 from evalledger.ledger.database import chunks
 from evalledger.ledger.definitions import Definition
-from evalledger.ledger.runs import load_run
-from evalledger.ledger.steps import Transcript
+from evalledger.ledger.runs import Run, select_runs
+from evalledger.ledger.steps import ToolCall, Transcript
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import PinnedTask
 from evalledger.ledger.values import Record, loads_packed
 from evalledger.replay.keys import credentials
 from evalledger.replay.recordings import Recordings
-from evalledger.replay.toolbox import Toolbox
+from evalledger.replay.toolbox import Rules, Toolbox
 
 
 class Tape(Record, frozen=True):
@@ -25,6 +26,28 @@ class Tape(Record, frozen=True):
     run: str
     index: int
     transcript: str
+
+
+class Aged(NamedTuple):
+    age: int  # Of its run, among those that recorded its task; 0 for the newest.
+    trial: int
+    transcript: Transcript  # Packed.
+
+
+def _by_preference(rows: Iterable[Any]) -> list[Any]:
+    """A task's newest run first. A run's trials go by index, since they finish in any order."""
+    rows = sorted(rows, key=lambda row: (row.at, row.id), reverse=True)
+    ranks: dict[tuple[str, str, str], int] = {}
+
+    def rank(row: Any) -> tuple[int, int]:
+        run = row.task_id, row.task_hash, row.run
+        return ranks.setdefault(run, len(ranks)), row._mapping["index"]
+
+    return sorted(rows, key=rank)
+
+
+def tapes_of(rows: Iterable[Any]) -> list[Tape]:
+    return [Tape(row.task_id, row.run, row._mapping["index"], row.transcript) for row in rows]
 
 
 def available(ledger: Ledger, tasks: Iterable[PinnedTask]) -> list[Tape]:
@@ -37,14 +60,56 @@ def available(ledger: Ledger, tasks: Iterable[PinnedTask]) -> list[Tape]:
         for row in ledger.rows(sa.select(tables.recordings.table).where(c.task_hash.in_(chunk)))
         if (row.task_id, row.task_hash) in wanted
     ]
-    rows.sort(key=lambda row: (row.at, row.id), reverse=True)
-    return [Tape(row.task_id, row.run, row._mapping["index"], row.transcript) for row in rows]
+    return tapes_of(_by_preference(rows))
+
+
+def shelves(ledger: Ledger) -> dict[tuple[str, str], list[Any]]:
+    """The rows of all recordings, by task id and task hash, newest first."""
+    found = defaultdict(list)
+    for row in _by_preference(ledger.rows(sa.select(tables.recordings.table))):
+        found[row.task_id, row.task_hash].append(row)
+    return dict(found)
+
+
+def by_task(tapes: Iterable[Tape]) -> dict[str, list[Tape]]:
+    found = defaultdict(list)
+    for tape in tapes:
+        found[tape.task_id].append(tape)
+    return found
+
+
+def aged(ledger: Ledger, tapes: list[Tape]) -> Iterator[Aged]:
+    """For the tapes of one task."""
+    ages: dict[str, int] = {}
+    for tape, data in zip(tapes, ledger.payloads([t.transcript for t in tapes]), strict=True):
+        yield Aged(ages.setdefault(tape.run, len(ages)), tape.index, loads_packed(data, Transcript))
+
+
+def indexed(
+    tapes: Iterable[Aged], rules: Callable[[ToolCall], Rules], environment: str | None, task: bytes
+) -> Recordings:
+    """`task` is as stored."""
+    recordings = Recordings(rules, credentials(task.decode()))
+    for age, index, transcript in tapes:
+        if transcript.environment == environment:
+            recordings.add(transcript, age, index)
+        else:
+            recordings.of_other_environments = True
+    recordings.lacks_environment = bool(environment) and not recordings.tapes
+    return recordings
+
+
+def maker(ledger: Ledger, run_id: str) -> Run | None:
+    """None for recordings that came from a folder."""
+    return next(select_runs(ledger, tables.runs.c.id == run_id), None)
 
 
 def _edits(ledger: Ledger, run_id: str, toolbox: Toolbox) -> dict[str, list[str]]:
     """For each tool, the parts that differ from those of the run that recorded last."""
-    config = load_run(ledger, run_id).config
-    then = ledger.load(config, Definition).parts if config else {}
+    run = maker(ledger, run_id)
+    if not (run and run.config):
+        return {}
+    then = ledger.load(run.config, Definition).parts
     edits = defaultdict(list)
     for label, part in toolbox.parts.items():
         tool, _, name = label.removeprefix("tool ").partition(": ")
@@ -60,9 +125,7 @@ class Library:
         self._ledger, self._rules = ledger, toolbox.rules_of_recorded
         self._environment = environment
         self._edits = _edits(ledger, tapes[0].run, toolbox) if tapes else {}
-        self._tapes: dict[str, list[Tape]] = defaultdict(list)
-        for tape in tapes:
-            self._tapes[tape.task_id].append(tape)
+        self._tapes = by_task(tapes)
         self._lock = Lock()
         self._cached = lru_cache(maxsize=16)(self._load)  # A task's trials run one after another.
 
@@ -73,17 +136,7 @@ class Library:
             return self._cached(task.id, task.blob)
 
     def _load(self, task_id: str, blob: str) -> Recordings:
-        tapes = self._tapes[task_id]
-        payloads = self._ledger.payloads([blob, *(tape.transcript for tape in tapes)])
-        recordings = Recordings(self._rules, credentials(next(payloads).decode()))
+        task, tapes = next(self._ledger.payloads([blob])), aged(self._ledger, self._tapes[task_id])
+        recordings = indexed(tapes, self._rules, self._environment, task)
         recordings.edits = self._edits
-        ages: dict[str, int] = {}
-        for tape, data in zip(tapes, payloads, strict=True):
-            age = ages.setdefault(tape.run, len(ages))
-            transcript = loads_packed(data, Transcript)
-            if transcript.environment == self._environment:
-                recordings.add(transcript, age, tape.index)
-            else:
-                recordings.of_other_environments = True
-        recordings.lacks_environment = bool(self._environment) and not recordings.tapes
         return recordings

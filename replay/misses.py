@@ -1,12 +1,13 @@
 """Saying why a call has no recorded answer, and what to do about it."""
 
 import re
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from evalledger.ledger.diffs import differences, spell, spell_path
+from evalledger.ledger.diffs import spell, spell_path
 from evalledger.ledger.values import TAG, unpack
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.keys import ANY_STATE, CallKey
+from evalledger.replay.neighbours import Change, neighbours_of
 from evalledger.replay.recordings import Entry
 from evalledger.replay.switches import PREFIX
 
@@ -14,6 +15,17 @@ RECORD = "If the call is intended, record it with --tools record."
 GO_ON = "If the call is intended, go on live with `evalledger continue` or --on-miss live."
 _FRESH = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d:|\b1\d{9}", re.IGNORECASE)
 _SHOWN = 3
+
+Cause = Literal[
+    "arguments", "other writes", "other state", "new tool", "stale code", "no recording", "other"
+]
+
+
+class Diagnosis(NamedTuple):
+    cause: Cause
+    why: str
+    near: list[Entry] = []  # The same call elsewhere, or else the nearest.
+    changes: list[Change] = []  # From the nearest.
 
 
 def looks_fresh(value: Any) -> bool:
@@ -32,7 +44,7 @@ def _writes(entries: list[Entry]) -> str:
     return ", ".join(["..."] * (len(names) > 5) + names[-5:]) or "no write"
 
 
-def _elsewhere(cursor: Cursor, same: list[Entry], state: str | None) -> str:
+def _elsewhere(cursor: Cursor, same: list[Entry], state: str | None) -> tuple[Cause, str]:
     here = [entry for entry in same if entry.history == cursor.history]
     if not here:
         entry = same[0]
@@ -40,37 +52,37 @@ def _elsewhere(cursor: Cursor, same: list[Entry], state: str | None) -> str:
         made = _writes([write for write, _ in cursor.writes])
         if recorded == made:
             made += " with other arguments or results"
-        return (
+        return "other writes", (
             f"It was recorded after {recorded}, but this trial made {made}. If one of those tools "
             'changes nothing, declare it effect="read".'
         )
     if all(entry.call.state not in (state, ANY_STATE) for entry in here):
-        return (
+        return "other state", (
             "It was recorded with a different trial.state or workdir, which may change its answer."
         )
     if all(entry.call.raced for entry in here):
-        return "It was recorded only in parallel with a write, which may have changed its answer."
-    return "Its recorded answers are used up, or belong to a trial that saw other answers before."
-
-
-def _nearest(cursor: Cursor, candidates: list[Entry], matched: Any) -> str:
-    def apart(entry: Entry) -> list[Any]:
-        return list(differences(unpack(entry.matched), unpack(matched)))
-
-    nearest = min(
-        candidates, key=lambda entry: (len(apart(entry)), entry.history != cursor.history)
+        return "other", (
+            "It was recorded only in parallel with a write, which may have changed its answer."
+        )
+    return "other", (
+        "Its recorded answers are used up, or belong to a trial that saw other answers before."
     )
-    changes = apart(nearest)
-    text = f"The nearest recording is {spell_call(nearest.key.tool, nearest.matched)}"
+
+
+def fields_of(changes: list[Change]) -> list[str]:
+    """As `ignore` names them."""
+    return list(dict.fromkeys(".".join(k for k in p if isinstance(k, str)) for p, *_ in changes))
+
+
+def _nearest(entry: Entry, changes: list[Change]) -> str:
+    text = f"The nearest recording is {spell_call(entry.key.tool, entry.matched)}"
     if not changes:
         return text + ", whose arguments are of other types."
     text += ": " + "; ".join(
         f"{spell_path(path)} was {spell(old)} and is now {spell(new)}"
         for path, old, new in changes[:_SHOWN]
     )
-    fields = list(
-        dict.fromkeys(".".join(k for k in path if isinstance(k, str)) for path, *_ in changes)
-    )
+    fields = fields_of(changes)
     declare = f"declare ignore={spell(fields)} on the tool."
     if all(field.startswith(PREFIX) for field in fields):
         names = list(dict.fromkeys(f.removeprefix(PREFIX).partition(".")[0] for f in fields))
@@ -80,26 +92,38 @@ def _nearest(cursor: Cursor, candidates: list[Entry], matched: Any) -> str:
     return f"{text}. If that cannot change the answer, {declare}"
 
 
-def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> str:
-    tapes = cursor.recordings.tapes
-    of_tool = [entry for tape in tapes for entry in tape if entry.key.tool == key.tool]
-    current = [entry for entry in of_tool if entry.key.version == key.version]
-    if not tapes and cursor.recordings.of_other_environments:
+def _stale(cursor: Cursor, tool: str) -> str:
+    edits = ", ".join(cursor.recordings.edits.get(tool, [])[:_SHOWN]) or "its code or schema"
+    why = f"Its recording is stale, since {edits} changed."
+    if "value " in edits:
+        why += " If a value is the tool's world and not its code, name it in outside=[...]."
+    return why
+
+
+def diagnose(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> Diagnosis:
+    recordings, tool = cursor.recordings, key.tool
+    versions = neighbours_of(recordings).get(tool, {})
+    current = versions.get(key.version)
+    same = current.by_key.get(key) if current else None
+    if not recordings.tapes and recordings.of_other_environments:
         why = "This task's recordings are stale, since the environment changed."
-    elif not tapes:
+        return Diagnosis("stale code", why)
+    if not recordings.tapes:
         why = "This task has no recording: it is new, or its input or state has changed."
-    elif key.tool in cursor.recordings.cancelled and all(e.key != key for e in current):
-        why = f"When it was recorded, a call to {key.tool} was cancelled before it answered."
-    elif not of_tool:
-        why = f"No recording of this task calls {key.tool}."
-    elif not current:
-        edits = ", ".join(cursor.recordings.edits.get(key.tool, [])[:_SHOWN])
-        edits = edits or "its code or schema"
-        why = f"Its recording is stale, since {edits} changed."
-        if "value " in edits:
-            why += " If a value is the tool's world and not its code, name it in outside=[...]."
-    elif same := [entry for entry in current if entry.key == key]:
-        why = _elsewhere(cursor, same, state)
-    else:
-        why = _nearest(cursor, current, matched)
+        return Diagnosis("no recording", why)
+    if tool in recordings.cancelled and not same:
+        why = f"When it was recorded, a call to {tool} was cancelled before it answered."
+        return Diagnosis("other", why)
+    if not versions:
+        return Diagnosis("new tool", f"No recording of this task calls {tool}.")
+    if not current:
+        return Diagnosis("stale code", _stale(cursor, tool))
+    if same:
+        return Diagnosis(*_elsewhere(cursor, same, state), same)
+    entry, changes = current.nearest(matched, cursor.history)
+    return Diagnosis("arguments", _nearest(entry, changes), [entry], changes)
+
+
+def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> str:
+    why = diagnose(cursor, key, matched, state).why
     return f"{spell_call(key.tool, matched)} has no recorded answer. {why}"

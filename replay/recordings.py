@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
     carried: tuple[Entry, ...]
 
 
-def _answer(call: ToolCall) -> str:
+def answer_hash(call: ToolCall) -> str:
     result = call.result
     if call.protocol == "http" and result:  # Other headers tell of the moment, not of the world.
         result = result | {"headers": result.get("headers", {}).get("location")}
@@ -74,6 +74,7 @@ class Recordings:
         self.next_write: dict[str, dict[int, Entry]] = defaultdict(dict)  # By history and tape.
         self.snapshots: dict[str, dict[int, Snapshot]] = defaultdict(dict)  # The same.
         self.has_snapshots = False  # The final state is an environment's.
+        self.blind: set[int] = set()  # Imported tapes: what they did to trial.state is unknown.
         self.catalogs: dict[tuple[str, str | None], Catalog] = {}  # By server and version.
         self.keys: set[CallKey] = set()
         self.company: dict[str | None, int] = {}  # The most calls that a tool was parallel among.
@@ -110,7 +111,7 @@ class Recordings:
             matched, ignored = split_ignored(call.arguments, rules.ignore)
             matched = matched | call.switches if call.switches else matched
             key = call_key(call.name, call.version, matched, rotating)
-            answer = _answer(call)
+            answer = answer_hash(call)
             after = (
                 digest(encode([history, call.state, key, answer])) if effect == "write" else None
             )
@@ -129,7 +130,7 @@ class Recordings:
         for server, catalog in transcript.catalogs.items():
             self.catalogs.setdefault((server, catalog.version), catalog)
         shape = [[e.place, e.answer, e.ignored, e.call.branch, e.call.raced] for e in entries]
-        shape.append([transcript.final_state is None, is_whole])
+        shape.append([transcript.final_state is None, transcript.is_snapshot, is_whole])
         if (same := self._distinct.setdefault(digest(encode(shape)), tape)) != tape:
             if self.labels[same][0] == age:
                 self.labels[same][1].add(index)
@@ -142,7 +143,9 @@ class Recordings:
                 self.next_write[entry.history][tape] = entry
         self.keys.update(entry.key for entry in entries)
         self._add_company([entry.call for entry in entries if entry.call.branch])
-        if transcript.is_snapshot:
+        if transcript.is_snapshot and transcript.environment is None:
+            self.blind.add(tape)
+        elif transcript.is_snapshot:
             self._add_snapshots(tape, transcript.final_state, is_whole)
 
     def _add_company(self, calls: list[ToolCall]) -> None:

@@ -262,7 +262,7 @@ class Replay(Source):
         if self._cursor.recordings.has_snapshots or self._cursor.recordings.lacks_environment:
             world = self._recorded_world()
             return None if world is None else Raw(encode(world)), True
-        return Raw(own), False
+        return (None, True) if self._cursor.is_blind else (Raw(own), False)
 
 
 def _unpatched(snapshot: Snapshot) -> Any:

@@ -7,7 +7,7 @@ from evalledger.ledger.steps import Transcript
 from evalledger.ledger.values import Record, decode, encode
 from evalledger.replay.answers import Comparer, answer_of
 from evalledger.replay.cursor import Cursor
-from evalledger.replay.foreign import Leaked, as_own, foreign_values
+from evalledger.replay.foreign import Foreign, Leaked, as_own, foreign_values
 from evalledger.replay.ids import Unclear
 from evalledger.replay.keys import call_key
 from evalledger.replay.misses import spell_call
@@ -24,6 +24,19 @@ class Compared(NamedTuple):
     changed: list[ChangedAnswer]
 
 
+def foreign_to(
+    mine: Entry, theirs: Entry, own_ignored: dict[str | None, dict[str, Any]]
+) -> list[Foreign]:
+    """`own_ignored` is by the history that each of this trial's writes led to."""
+    return [
+        value
+        for entry in (*theirs.carried, theirs)
+        for value in foreign_values(
+            entry.key.tool, entry.ignored, own_ignored.get(entry.after, mine.ignored)
+        )
+    ]
+
+
 def compare_answers(
     recordings: Recordings, live: Transcript, index: int, secrets: TrialSecrets
 ) -> Compared:
@@ -33,13 +46,7 @@ def compare_answers(
     calls, changed, own_ignored = 0, [], dict[str | None, dict[str, Any]]()
 
     def differences(mine: Entry, theirs: Entry) -> list[str]:
-        foreign = [
-            value
-            for entry in (*theirs.carried, theirs)
-            for value in foreign_values(
-                entry.key.tool, entry.ignored, own_ignored.get(entry.after, mine.ignored)
-            )
-        ]
+        foreign = foreign_to(mine, theirs, own_ignored)
         expected, rules = as_own(answer_of(theirs.call), foreign), recordings.rules(mine.call)
         return comparer.changes(mine.key.tool, rules, expected, answer_of(mine.call))
 

@@ -17,6 +17,8 @@ from evalledger.replay.tools import Tool, tool_of
 if TYPE_CHECKING:
     from evalledger.replay.calls import Callee
 
+TRIALS_OWN = frozenset({"state", "workdir"})
+
 
 class Rules(NamedTuple):
     effect: Effect
@@ -102,6 +104,15 @@ class Toolbox:
         description = Part(value_hash(schema.description), schema.description)
         for label, part in {"description": description, **definition.parts}.items():
             self.parts[f"tool {tool.name}: {label}"] = part
+
+    def may_touch_state(self, name: str) -> bool:
+        """Whether a tool's code shows a way to `trial.state` or `trial.workdir`."""
+        if name not in self.tools:
+            return False
+        code = self._fingerprints[name]
+        return not TRIALS_OWN.isdisjoint(code.attributes) and (
+            "current_trial" in code.named or self.tools[name].takes_trial
+        )
 
     def watch_switches(self, agent: Fingerprint) -> None:
         recorded = {n: c for n, c in self._fingerprints.items() if self.rules[n].effect != "local"}

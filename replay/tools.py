@@ -95,6 +95,16 @@ class Tool:
         except (NameError, TypeError):
             return {}
 
+    @property
+    def takes_trial(self) -> bool:
+        return "trial" in self._name_set or any(map(_is_trial, self._hints.values()))
+
+    def result_from_json(self, data: Any) -> Any:
+        """As the type that the function says it returns. Raises ValueError."""
+        with suppress(TypeError):  # A type that JSON cannot express.
+            return msgspec.convert(data, self._hints.get("return", Any), dec_hook=_validated)
+        raise ValueError(f"JSON cannot express the result of {self.name}")
+
     def from_json(self, arguments: dict[str, Any], trial: object) -> dict[str, Any]:
         """A model's arguments as the types that the function names. Raises ValueError."""
         given = dict(arguments)
