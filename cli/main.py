@@ -9,18 +9,13 @@ import click
 
 import evalledger as api
 from evalledger.cli import text
-from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, printed
+from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
+from evalledger.cli.recordings import recordings
 
 _STORED = "NAME, NAME@VERSION, or code as file.py:name."
 _grader = click.option("--grader", help=_STORED)
 _graders = click.option(
     "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
-)
-_pair_by = click.option(
-    "--pair-by",
-    type=click.Choice(["content", "id"]),
-    default="content",
-    help="With id, tasks pair even if their content differs.",
 )
 
 
@@ -146,7 +141,7 @@ def report(**options: Any) -> Output:
 @click.argument("a")
 @click.argument("b")
 @_grader
-@_pair_by
+@pair_by
 @printed
 def compare(**options: Any) -> Output:
     """B minus A, paired by task."""
@@ -158,7 +153,7 @@ def compare(**options: Any) -> Output:
 @click.argument("a")
 @click.argument("b")
 @_grader
-@_pair_by
+@pair_by
 @printed
 def flips(**options: Any) -> Output:
     """The tasks that regressed or were fixed, and why."""
@@ -171,7 +166,7 @@ def flips(**options: Any) -> Output:
 @click.argument("b")
 @click.option("--grader-a", help=_STORED)
 @click.option("--grader-b", help=_STORED)
-@_pair_by
+@pair_by
 @printed
 def explain(**options: Any) -> Output:
     """Split a score change into suite, grader, agent and missing trials."""
@@ -184,7 +179,7 @@ def explain(**options: Any) -> Output:
 @click.argument("candidate")
 @_grader
 @click.option("--margin", type=float, help="The loss to rule out. Default: 0.02, or 2 points.")
-@_pair_by
+@pair_by
 @printed
 def gate(**options: Any) -> Output:
     """Decide a merge: ship (exit 0), block (1) or inconclusive (3)."""
@@ -246,6 +241,9 @@ def rebuild(**options: Any) -> Output:
     """Make the projections again from the events."""
     result = api.rebuild(**options)
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
+
+
+cli.add_command(recordings)
 
 
 def main() -> None:

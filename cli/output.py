@@ -15,6 +15,12 @@ from evalledger.cli.text import safe
 from evalledger.ledger.errors import InputError, StoreError
 
 DONE, FAILED, BAD_INPUT, INCONCLUSIVE, BROKEN, INTERRUPTED = 0, 1, 2, 3, 4, 130
+pair_by = click.option(
+    "--pair-by",
+    type=click.Choice(["content", "id"]),
+    default="content",
+    help="With id, tasks pair even if their content differs.",
+)
 
 
 class Output(NamedTuple):

@@ -25,12 +25,20 @@ def _signature(name: str) -> str:
     return f"evalledger.{name}{inspect.Signature(bare)}"
 
 
+def _commands(group: click.Group) -> Iterator[tuple[str, click.Command]]:
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from ((f"{name} {inner}", found) for inner, found in _commands(command))
+        else:
+            yield name, command
+
+
 def page() -> Iterator[str]:
     yield _INTRODUCTION.format(about=inspect.cleandoc(cli.help or "").partition("\n\n")[2])
-    for name, command in cli.commands.items():
+    for name, command in _commands(cli):
         context = click.Context(command)
         usage = " ".join(command.collect_usage_pieces(context))
-        twin = _signature(f"{name}_run" if iskeyword(name) else name)
+        twin = _signature(f"{name}_run" if iskeyword(name) else name.replace(" ", "_"))
         yield f"\n## {name}\n\n{inspect.cleandoc(command.help or '')}\n"
         yield f"```\nevalledger {name} {usage}\n{twin}\n```"
         flags = [p for p in command.params if isinstance(p, click.Option)]

@@ -102,6 +102,8 @@ def report(r: "Report") -> Lines:
     )
     for kind, example in r.examples.items():
         yield f"First {kind}: {brief(example, 900)}"
+    if r.unreplayable and r.tool_mode == "replay":
+        yield f"For what would recover the misses: evalledger recordings misses {short(r.run)}"
     yield from (f"Note: {note}" for note in r.notes)
     yield from changed_answers(r.changed_answers)
     if r.stopped:

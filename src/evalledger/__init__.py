@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from evalledger.api.gating import gate
     from evalledger.api.importing import import_run
     from evalledger.api.projects import init
+    from evalledger.api.recordings import recordings_list
+    from evalledger.api.recordings_check import recordings_check
+    from evalledger.api.recordings_export import recordings_export
+    from evalledger.api.recordings_import import recordings_import
+    from evalledger.api.recordings_misses import recordings_misses
     from evalledger.api.reporting import compare, explain, flips, report
     from evalledger.api.rescoring import rescore
     from evalledger.api.running import run
@@ -88,6 +93,11 @@ __all__ = [
     "output_matches",
     "paired",
     "rebuild",
+    "recordings_check",
+    "recordings_export",
+    "recordings_import",
+    "recordings_list",
+    "recordings_misses",
     "report",
     "rescore",
     "run",
@@ -110,6 +120,11 @@ _MODULES = {
     "api.gating": ["gate"],
     "api.importing": ["import_run"],
     "api.projects": ["init"],
+    "api.recordings": ["recordings_list"],
+    "api.recordings_check": ["recordings_check"],
+    "api.recordings_export": ["recordings_export"],
+    "api.recordings_import": ["recordings_import"],
+    "api.recordings_misses": ["recordings_misses"],
     "api.reporting": ["compare", "explain", "flips", "report"],
     "api.rescoring": ["rescore"],
     "api.running": ["run"],
