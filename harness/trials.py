@@ -111,7 +111,7 @@ class Play:
         elif isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
             session.fatal = InputError(
                 f"The agent shares a client between event loops ({describe_error(error)}), which "
-                "says nothing of how good it is. Make it an `async def`, so that its trials share one."
+                "says nothing of how good it is. Make it an `async def`, so its trials share one."
             )
         elif fault or _is_infrastructure(error):
             session.broken = Broken(describe_error(error), wait_s=fault and fault.wait_s)

@@ -1,7 +1,8 @@
 """One trial's way through its task's recordings: which recorded answer is still true."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
+from itertools import groupby
 
 from evalledger.ledger.steps import Branch, are_parallel
 from evalledger.replay.keys import ANY_STATE, CallKey
@@ -23,18 +24,23 @@ class Cursor:
         self.ahead: dict[Entry, Branch] = {}  # Served early; all of one tape.
         self._index = index
         self._tape: int | None = None
-        self._contradicted: set[int] = set()
+        self._contradicted = 0  # A bit for each tape.
         self._reads: Counter[Place] = Counter()
 
-    def preferred(self, tapes: Iterable[int]) -> list[int]:
-        """The tape being followed, then the newest run's, then this trial's own index."""
+    def preferred(self, tapes: Collection[int]) -> Iterator[int]:
+        """The tape being followed, then the newest run's, then this trial's own index. `tapes` are
+        in order. Nearly always the first will do, so the rest cost nothing until asked for."""
+        if self._tape in tapes and (self.ahead or self._stands(self._tape)):
+            yield self._tape
         if self.ahead:
-            return [tape for tape in tapes if tape == self._tape]
+            return
         labels = self.recordings.labels
-        return sorted(
-            (tape for tape in tapes if tape not in self._contradicted),
-            key=lambda t: (t != self._tape, labels[t][0], self._index not in labels[t][1]),
-        )
+        for _, of_one_run in groupby(tapes, key=lambda tape: labels[tape][0]):
+            others = (t for t in of_one_run if t != self._tape and self._stands(t))
+            yield from sorted(others, key=lambda tape: self._index not in labels[tape][1])
+
+    def _stands(self, tape: int) -> bool:
+        return not self._contradicted >> tape & 1
 
     def _may_precede_ahead(self, entry: Entry, branch: Branch) -> bool:
         return all(
@@ -46,32 +52,29 @@ class Cursor:
     def _at(self, place: Place, branch: Branch) -> Entry | None:
         by_tape = self.recordings.at.get(place, {})
         count = self._reads[place]
-        usable = [by_tape[tape] for tape in self.preferred(by_tape)]
-        if not branch:  # The answer of a call that raced a write holds only for one that races too.
-            usable = [calls for calls in usable if not calls[min(count, len(calls) - 1)].call.raced]
-        entry = next((calls[count] for calls in usable if count < len(calls)), None)
-        if entry is None and usable and count < max(map(len, usable)) + MAX_EXTRA_READS:
-            steady = (
-                len({e.answer for calls in by_tape.values() for e in calls if self._counts(e)}) == 1
-            )
-            entry = usable[0][-1] if steady else None
+        entry, used_up = None, []
+        for tape in self.preferred(by_tape):
+            calls = by_tape[tape]
+            # The answer of a call that raced a write holds only for one that races too.
+            if branch or not calls[min(count, len(calls) - 1)].call.raced:
+                if count < len(calls):
+                    entry = calls[count]
+                    break
+                used_up.append(calls)
+        if entry is None and used_up and count < max(map(len, used_up)) + MAX_EXTRA_READS:
+            answers = {e.answer for t, calls in by_tape.items() if self._stands(t) for e in calls}
+            entry = used_up[0][-1] if len(answers) == 1 else None
         if entry is None or not self._may_precede_ahead(entry, branch):
             return None
         # Tapes that answered otherwise saw another world. Splicing them in would invent a third.
-        self._contradicted.update(
-            tape
-            for tape, calls in by_tape.items()
-            if calls[min(count, len(calls) - 1)].answer != entry.answer
-        )
+        if len(by_tape) > 1:
+            self._contradicted |= self.recordings.disagreeing(place, count, entry.answer)
         return entry
 
     def _in(self, history: str, state: str | None, key: CallKey, branch: Branch) -> Entry | None:
         return self._at((history, state, key), branch) or self._at(
             (history, ANY_STATE, key), branch
         )
-
-    def _counts(self, entry: Entry) -> bool:
-        return entry.tape not in self._contradicted
 
     def _late(self, key: CallKey, branch: Branch) -> Entry | None:
         """A read that was recorded before writes which, in this trial, are parallel to it."""

@@ -85,6 +85,7 @@ class Recordings:
         self.fixed_credentials = set(self._given)
         self.rules = rules
         self._distinct: dict[str, int] = {}
+        self._answering: dict[tuple[Place, int], dict[str | None, int]] = {}
 
     def entries(self, transcript: Transcript, tape: int = -1) -> tuple[list[Entry], bool]:
         """The calls whose answers can be served, and whether they reach to the trial's end."""
@@ -162,6 +163,17 @@ class Recordings:
                 history, carried = entry.after, (*carried, entry) if entry.ignored else carried
         if is_whole:
             self.snapshots[history][tape] = Snapshot(last, [], carried)
+
+    def disagreeing(self, place: Place, count: int, answer: str) -> int:
+        """A bit for each tape that answered otherwise when asked this for the `count`th time."""
+        if (place, count) not in self._answering:
+            by_answer: dict[str | None, int] = defaultdict(int)
+            for tape, calls in self.at[place].items():
+                by_answer[calls[min(count, len(calls) - 1)].answer] |= 1 << tape
+                by_answer[None] |= 1 << tape
+            self._answering[place, count] = dict(by_answer)
+        tapes = self._answering[place, count]
+        return tapes[None] ^ tapes.get(answer, 0)
 
     def contradiction(self, transcript: Transcript) -> Entry | None:
         """The first call that a trial had answered otherwise than these recordings would."""
