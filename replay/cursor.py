@@ -23,7 +23,7 @@ class Cursor:
         self.writes: list[tuple[Entry, Branch]] = []
         self.ahead: dict[Entry, Branch] = {}  # Served early; all of one tape.
         self._index = index
-        self._tape: int | None = None
+        self._tape = -1
         self._contradicted = 0  # A bit for each tape.
         self._reads: Counter[Place] = Counter()
 
