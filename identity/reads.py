@@ -52,21 +52,21 @@ class Watcher:
             for word in _paths(words):
                 for path in {word, *word.split()}:
                     if os.path.isfile(path := os.path.join(args[2] or "", path)):
-                        self._read(path, by_project=False)
+                        self.read(path, by_project=False)
         elif event == "sqlite3.connect":
             for path in _paths(args[:1]) if self.sees_databases else ():
                 if os.path.isfile(path := path.removeprefix("file:").partition("?")[0]):
-                    self._read(path, by_project=True)
+                    self.read(path, by_project=True)
         elif event != "exists" or not os.path.isdir(args[0]):
             for path in _paths([args[0] or "."]):
                 if path not in self._seen and (caller := _caller(frame, event)) is not None:
                     if event == "exists":  # Outside the project, only a real read counts.
-                        self._read(path, by_project=False)
+                        self.read(path, by_project=False)
                     else:
                         self._seen.add(path)
-                        self._read(path, by_project=caller)
+                        self.read(path, by_project=caller)
 
-    def _read(self, path: str, by_project: bool) -> None:
+    def read(self, path: str, by_project: bool) -> None:
         if os.path.basename(os.path.dirname(path)) == "__pycache__":
             path = os.path.join(path, "..", "..", os.path.basename(path).partition(".")[0] + ".py")
         path = os.path.abspath(path)

@@ -1,0 +1,151 @@
+"""The identity of a command that runs as a process of its own: the same in every checkout."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from glob import glob
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from evalledger.identity.files import content, scratch_folders
+from evalledger.identity.imports import SCRIPTS, is_installed, module_files, with_imports
+from evalledger.identity.places import owner_of_file
+from evalledger.ledger.definitions import Part
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.secret_shapes import STAND_IN, is_secret_name
+from evalledger.ledger.secrets import scrub_text
+from evalledger.ledger.values import value_hash
+
+_OF_THE_MACHINE = frozenset({"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"})
+
+
+def callers_folder() -> Path:
+    """That of the user's file which is calling evalledger."""
+    frame: Any = sys._getframe()
+    while frame and owner_of_file(frame.f_code.co_filename) != "project":
+        frame = frame.f_back
+    file = frame.f_code.co_filename if frame else ""
+    return Path(file).resolve().parent if os.path.isfile(file) else Path.cwd().resolve()
+
+
+def words_of(command: Any) -> list[str]:
+    words: list[Any] = list(command) if isinstance(command, list | tuple) else [None]
+    if not words or not all(isinstance(word, str | os.PathLike) for word in words):
+        raise InputError(f"{command!r} is no command. Give a program and its arguments, as text.")
+    return list(map(os.fspath, words))
+
+
+def texts_of(given: Any, what: str) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{what}= is a {type(given).__name__}. Give a dict of text.")
+    for name, value in (given or {}).items():
+        if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
+            raise InputError(f"{name} in {what}= is a {type(value).__name__}. Give text.")
+    return {name: os.fspath(value) for name, value in (given or {}).items()}
+
+
+def _is_secret(name: str) -> bool:
+    name = name.lstrip("-").replace("-", "_")
+    return is_secret_name(name) or name.lower() in ("authorization", "cookie")
+
+
+def portable(text: str, root: Path | None = None) -> str:
+    """Without credentials, and without what differs between checkouts or trials."""
+    for folder in scratch_folders.copy():
+        text = text.replace(str(folder), "<trial.workdir>")
+    if root and root != root.parent:
+        text = re.sub(re.escape(str(root)) + r"(?![\w.-])", ".", text)
+    text = re.sub(r"([\w-]+=)[^&\s]*", lambda m: m[1] if _is_secret(m[1][:-1]) else m[0], text)
+    return STAND_IN.sub("", scrub_text(text))
+
+
+def portable_settings(settings: Mapping[str, str], root: Path | None = None) -> dict[str, str]:
+    return {
+        name: portable(value, root)
+        for name, value in sorted(settings.items())
+        if not _is_secret(name) and name not in _OF_THE_MACHINE
+    }
+
+
+def _matching(pattern: str, folder: Path) -> list[Path]:
+    paths = [
+        folder / name
+        for start in (pattern, f"{pattern}/**")
+        for name in glob(start, root_dir=folder, recursive=True)
+    ]
+    files = [p for p in paths if p.is_file() and "__pycache__" not in p.parts]
+    if not files:
+        raise InputError(f"files=[{pattern!r}] matches nothing in {folder}.")
+    return [path.resolve() for path in files if not is_installed(path)]
+
+
+class Program:
+    """Paths in `command` and `patterns` start at `folder`. A file that the command names and that
+    is no script counts only `with_data`: a server's may be the database that it changes."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        root: Path,
+        variables: Mapping[str, str],
+        patterns: Sequence[str] = (),
+        *,
+        with_data: bool = False,
+    ) -> None:
+        self._folder, self.root, self._with_data = folder, root, with_data
+        listed = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+        searched = [folder, *(folder / place for place in listed), root, root / "src"]
+        named = [self._own(word, place == 0) for place, word in enumerate(command)]
+        # `sh -c` takes a whole command as one word.
+        inner = [piece for word in command[1:] for piece in word.split()]
+        self.modules = [
+            path
+            for flag, name in pairwise(inner)
+            if flag == "-m" and re.fullmatch(r"[\w.]+", name)
+            for path in module_files(f"{name}.__main__", searched)
+        ]
+        declared = [path for pattern in patterns for path in _matching(pattern, folder)]
+        starts = [*named, *(self._own(piece, False) for piece in inner), *self.modules, *declared]
+        paths = with_imports(filter(None, starts), searched, root)
+        self.files = {path: content(path) for path in sorted(paths)}
+        self.name = " ".join(self._spelt(command, named))
+        settings = portable_settings(variables, root)
+        self.parts = {"command": Part(value_hash(self.name), self.name)}
+        if settings:
+            self.parts["variables"] = Part(value_hash(settings))
+        for path, part in self.files.items():
+            label = f"file {self._label(path)}"
+            while label in self.parts:
+                label += "'"
+            self.parts[label] = part
+
+    def _own(self, word: str, is_program: bool) -> Path | None:
+        if not os.path.isfile(path := self._folder / word) or is_installed(path):
+            return None
+        in_project = (path := path.resolve()).is_relative_to(self.root)
+        counts = path.suffix in SCRIPTS or (in_project and (is_program or self._with_data))
+        return path if counts else None
+
+    def _label(self, path: Path) -> str:
+        inside = path.is_relative_to(self.root)
+        return path.relative_to(self.root).as_posix() if inside else path.name
+
+    def _spelt(self, command: Sequence[str], named: Sequence[Path | None]) -> Iterator[str]:
+        for before, word, path in zip([None, *command], command, named, strict=False):
+            if path:
+                yield self._label(path)
+            elif before is None:
+                yield re.sub(r"^(python)[\d.]*(\.exe)?$", r"\1", os.path.basename(word))
+            elif not (before.startswith("-") and "=" not in before and _is_secret(before)):
+                yield portable(word, self.root)
+
+    def check_unchanged(self) -> None:
+        for path, part in self.files.items():
+            if content(path).hash != part.hash:
+                raise InputError(
+                    f"{self._label(path)} changed while `{self.name}` was in use, so the results "
+                    "would mix two versions. Start again."
+                )
