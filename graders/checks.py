@@ -147,7 +147,8 @@ def valid_tool_arguments(schemas: Mapping[str, Mapping[str, Any]] | None = None)
             if call.name not in known:
                 if schemas and call.effect is None:
                     return Verdict(passed=False, reason=f"There is no tool named {call.name}.")
-                unchecked = call.name
+                if call.protocol != "mcp":  # Which would be a resource or a prompt.
+                    unchecked = call.name
                 continue
             schema = known[call.name]
             # An empty registry: a `$ref` is never fetched.

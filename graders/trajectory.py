@@ -89,6 +89,11 @@ class Trajectory:
     def tools(self) -> dict[str, ToolSchema]:
         """The schemas of the agent's tools, by name. An import has none."""
         schemas = loads(self._tools, list[ToolSchema]) if self._tools else []
+        schemas += [
+            ToolSchema(tool["name"], tool.get("description", ""), tool["inputSchema"])
+            for catalog in self._transcript.catalogs.values()
+            for tool in catalog.content.get("tools", ())
+        ]
         return {schema.name: schema for schema in schemas}
 
     @cached_property

@@ -4,20 +4,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
+
+import msgspec
 
 from evalledger.harness.users import User
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Message, ModelCall
 from evalledger.ledger.tasks import Task
-from evalledger.ledger.values import snapshot
+from evalledger.ledger.values import contents, snapshot
 from evalledger.replay.belongings import Belongings
 from evalledger.replay.context import current_strand
 from evalledger.replay.environments import Environment, World
+from evalledger.replay.mcp_servers import McpServer, Server
 from evalledger.replay.session import Session
 from evalledger.replay.tools import tool_of
 
+if TYPE_CHECKING:
+    from evalledger.replay.mcp_proxy import Proxy
+
 MAX_STEPS = 10_000
+Tools = Sequence[Callable[..., Any] | McpServer]
+
+
+def _plain(value: Any) -> Any:
+    held = contents(value)
+    return str(value) if held is NotImplemented else held
+
+
+def as_json(value: Any) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
 
 
 class InfrastructureError(Exception):
@@ -115,12 +131,24 @@ class Trial:
             if session.network.budget:
                 session.network.budget.charge(cost, f"a call to {model or 'a model'}")
 
+    def _served(self) -> dict[str, tuple["Proxy", dict[str, Any]]]:
+        """The tools of the agent's MCP servers, by name."""
+        if not self._agent.servers:
+            return {}
+        from evalledger.replay.mcp_proxy import Proxies
+
+        proxies = map(self._session.own(Proxies).to, self._agent.servers)
+        return {t["name"]: (proxy, t) for proxy in proxies for t in proxy.description()["tools"]}
+
     def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         """Call one of the agent's `tools` by name. Await the result of an async tool."""
-        if name not in self._tools:
+        if name in self._tools:
+            return self._tools[name](**arguments or {})
+        if name not in (served := self._served()):
             error = UnknownTool(f"There is no tool named {name}.")
             self._session.reject(str(name), arguments or {}, error)
-        return self._tools[name](**arguments or {})
+        proxy, tool = served[name]
+        return proxy.call(tool, msgspec.json.decode(as_json(dict(arguments or {}))))
 
     def _frame(self, prompt: Any, given: Any, output: Any) -> tuple[list[Message], list[Message]]:
         """The messages to put before and after the steps: those that the agent did not add."""
@@ -147,13 +175,14 @@ class Agent:
     function: AgentFunction
     model: str | None = None
     prompt: Any = None
-    tools: Sequence[Callable[..., Any]] = ()
+    tools: Tools = ()
     max_steps: int = MAX_STEPS
     files: Sequence[str] = ()
     outside: Sequence[str] = ()
     sampling: dict[str, Any] = field(default_factory=dict)
     environment: Environment | None = None
     user_model: str | None = None
+    servers: Sequence[Server] = ()  # Those among `tools`, once a run has looked at their code.
 
     def __call__(self, trial: Trial) -> Any:
         return self.function(trial)
@@ -169,7 +198,7 @@ def agent(
     *,
     model: str | None = None,
     prompt: Any = None,
-    tools: Sequence[Callable[..., Any]] = (),
+    tools: Tools = (),
     max_steps: int = MAX_STEPS,
     files: Sequence[str] = (),
     outside: Sequence[str] = (),
@@ -187,7 +216,7 @@ def agent(
     if not isinstance(environment, Environment | None):
         raise InputError(f"{environment!r} is not an environment. Decorate it with @environment.")
     for item in tools:
-        if tool_of(item) is None:
+        if tool_of(item) is None and not isinstance(item, McpServer):
             name = getattr(item, "__name__", item)
             raise InputError(
                 f"{name} is listed in tools= but is not a tool, so replay would run it for real. "

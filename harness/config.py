@@ -1,7 +1,9 @@
 """An agent's config hash, and the tools that it reaches."""
 
 import sys
+from dataclasses import replace
 from difflib import get_close_matches
+from importlib import import_module
 
 from evalledger.harness.agents import Agent
 from evalledger.harness.ready import converse
@@ -12,16 +14,20 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import select_runs
 from evalledger.ledger.store import Ledger
 from evalledger.replay.declarations import Declarations
+from evalledger.replay.mcp_servers import McpServer, Server
 from evalledger.replay.toolbox import Toolbox
 from evalledger.replay.tools import tool_of
 
 _HTTP = frozenset({"http.client", "httpx", "httpx2", "aiohttp"})
+_MCP = frozenset({"library mcp", "library agents"})
 _MENTIONS = frozenset({"urllib", "urlopen", "HTTPConnection", "HTTPSConnection", "import_module"})
 
 
 class Config:
     def __init__(self, agent: Agent, declared: Declarations) -> None:
-        self.agent = agent
+        servers = [Server(item.address) for item in agent.tools if isinstance(item, McpServer)]
+        self.agent = replace(agent, servers=servers)
+        self._programs = [server.program for server in servers]
         self.toolbox = Toolbox(declared)
         self.code = Fingerprint(
             agent,
@@ -39,7 +45,9 @@ class Config:
         )
         for tool in filter(None, map(tool_of, self.code.wrappers)):
             self.toolbox.add(tool)
-        self.by_name = {found.name: item for item in agent.tools if (found := tool_of(item))}
+        self.by_name = {
+            found.name: f for f in filter(callable, agent.tools) if (found := tool_of(f))
+        }
         for tool in self.toolbox.tools.values():
             if self.toolbox.is_recorded(tool.wrapper) and self.code.reaches(tool.function):
                 raise InputError(
@@ -47,13 +55,21 @@ class Config:
                     f"real. Where a module imports it by name, replace it there too: "
                     f"`module.{tool.name} = the_tool`."
                 )
-        for name in declared.by_name.keys() - self.toolbox.tools.keys():
+        if servers:
+            import_module("evalledger.replay.mcp_proxy")  # Or it would count as a trial's latency.
+        # An MCP server's tools are not known yet, and one of them may be meant.
+        may_use_mcp = servers or not _MCP.isdisjoint(self.code.parts)
+        for name in () if may_use_mcp else declared.by_name.keys() - self.toolbox.tools.keys():
             for close in get_close_matches(
                 name, self.toolbox.tools.keys() - declared.by_name.keys(), 1, 0.85
             ):
                 raise InputError(f"evalledger.toml declares [tools.{name}]. Did you mean {close}?")
         self.toolbox.watch_switches(self.code)
         self.code.parts.update(self.toolbox.parts)
+        for server in servers:
+            self.code.parts |= {
+                f"MCP server {server.name}: {n}": p for n, p in server.parts.items()
+            }
         self.environment_version, self._world = None, None
         if world := agent.environment:
             self._world = Fingerprint(world, files=world.files, outside=world.outside, kind="tool")
@@ -84,6 +100,11 @@ class Config:
         latest = next(select_runs(ledger, tables.runs.c.code_hash == self.code_hash), None)
         if latest and latest.config:
             self.code.recall([ledger.load(latest.config, Definition)])
+
+    def check_unchanged(self) -> None:
+        self.code.check_unchanged("agent")
+        for program in self._programs:
+            program.check_unchanged()
 
     def settle(self) -> None:
         self.code.settle()

@@ -1,11 +1,10 @@
 """`tool_agent`: a tool-calling agent on litellm, for those who have no loop of their own."""
 
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from evalledger.harness.agents import Agent, Trial, agent
-from evalledger.harness.offers import Offer, as_json
+from evalledger.harness.agents import Agent, Tools, Trial, agent, as_json
+from evalledger.harness.offers import Offer
 from evalledger.harness.users import as_text
 from evalledger.ledger.errors import InputError
 from evalledger.models.calling import complete
@@ -67,7 +66,7 @@ def converse(trial: Trial) -> Any:
 def tool_agent(
     model: str,
     prompt: str | None = None,
-    tools: Sequence[Callable[..., Any]] = (),
+    tools: Tools = (),
     *,
     max_steps: int = 30,
     **settings: Any,

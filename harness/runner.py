@@ -26,6 +26,7 @@ from evalledger.models.retrying import wait_before_retry
 from evalledger.replay.chores import Chores, drive
 from evalledger.replay.context import TrialStopped, guarded
 from evalledger.replay.live import Live
+from evalledger.replay.mcp_clients import diverted
 from evalledger.replay.network import watched
 from evalledger.replay.retrace import Retrace
 from evalledger.replay.session import Session
@@ -230,6 +231,7 @@ class Runner:
                 from evalledger.replay.http_clients import intercepted
 
                 stack.enter_context(intercepted())
+            stack.enter_context(diverted())
             stack.enter_context(guarded())
             stack.enter_context(watched(self._plan.network))
             stack.enter_context(noticing_existence())
@@ -256,4 +258,4 @@ class Runner:
                     progress(sum(item.ends_trial for item in finished))
         finally:
             self._config.settle()
-        self._config.code.check_unchanged("agent")
+        self._config.check_unchanged()

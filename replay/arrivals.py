@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from evalledger.replay.chores import in_thread
 from evalledger.replay.context import Strand, current_strand
 from evalledger.replay.replaying import NotYet, Replay
 from evalledger.replay.session import Session
@@ -57,3 +58,17 @@ class Arrivals:
         finally:
             current_strand.reset(token)
             self._in_flight -= 1
+
+
+async def arrive(session: Session, tool: str | None, call: Callable[[], T]) -> T:
+    """Make one blocking call to `tool`, on a thread of its own. From the background loop."""
+    return await session.own(Arrivals).answer(tool, lambda _: asyncio.wrap_future(in_thread(call)))
+
+
+async def apart(session: Session, work: Callable[[], T]) -> T:
+    """Blocking work for the trial that is no tool call, and so is parallel to none."""
+    token = current_strand.set(Strand(session, []))
+    try:
+        return await asyncio.wrap_future(in_thread(work))
+    finally:
+        current_strand.reset(token)

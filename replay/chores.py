@@ -8,9 +8,9 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,17 +18,17 @@ Chores = Generator[Any, Any, T]
 Loop = asyncio.AbstractEventLoop
 
 _lock = threading.Lock()
-_background: list[Loop] = []
+_background: dict[str, Loop] = {}
 
 
-def background() -> Loop:
-    """evalledger's own event loop, which no agent can block."""
+def background(name: str = "") -> Loop:
+    """One of evalledger's own event loops, which no agent can block."""
     with _lock:
-        if not _background:
-            _background.append(asyncio.new_event_loop())
-            thread = threading.Thread(target=_background[0].run_forever, daemon=True)
+        if name not in _background:
+            _background[name] = asyncio.new_event_loop()
+            thread = threading.Thread(target=_background[name].run_forever, daemon=True)
             Context().run(thread.start)  # It belongs to no trial.
-        return _background[0]
+        return _background[name]
 
 
 def submit(awaitable: Awaitable[T], loop: Loop | None = None) -> Future[T]:
@@ -38,6 +38,21 @@ def submit(awaitable: Awaitable[T], loop: Loop | None = None) -> Future[T]:
         return await awaitable
 
     return asyncio.run_coroutine_threadsafe(awaited(), loop or background())
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """In the caller's context. A pool could fill up with calls that wait for one still queued."""
+    done, context = Future[T](), copy_context()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(context.run(work))
+        except BaseException as error:
+            done.set_exception(error)
+
+    Context().run(threading.Thread(target=run, daemon=True).start)
+    return done
 
 
 def resolved(value: Any, home: Loop | None = None) -> Chores[Any]:

@@ -1,5 +1,6 @@
 """What becomes of an HTTP request that is made while a run is in progress."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -96,10 +97,27 @@ def _as_model(strand: Strand, asked: Asked, request: Request, send: Send) -> Cho
     return result_of(whole, request.method)
 
 
+def speaks_mcp(request: Request) -> bool:
+    headers = request.headers
+    return "mcp-protocol-version" in headers or (
+        "text/event-stream" in headers.get("accept", "")
+        and b'"jsonrpc"' in request.body
+        and re.search(rb'"method":\s*"(initialize|notifications/|tools/)', request.body) is not None
+    )
+
+
+def _as_mcp(strand: Strand, request: Request) -> Chores[Any]:
+    from evalledger.replay.mcp_bridges import answer
+
+    return result_of((yield from answer(strand.session, request)), request.method)
+
+
 def exchange(strand: Strand, request: Request, send: Send) -> dict[str, Any]:
     """The response, for vcrpy to give to the client."""
     if asked := asks_a_model(strand, request):
         return vcr_response(drive(_as_model(strand, asked, request, send)))
+    if speaks_mcp(request):
+        return vcr_response(drive(_as_mcp(strand, request)))
     tool = _as_tool(strand, request, send, drive)
     return vcr_response(strand.session.run(tool, strand, (arguments_of(request),), {}))
 
@@ -107,5 +125,7 @@ def exchange(strand: Strand, request: Request, send: Send) -> dict[str, Any]:
 async def exchange_async(strand: Strand, request: Request, send: Send) -> dict[str, Any]:
     if asked := asks_a_model(strand, request):
         return vcr_response(await drive_async(_as_model(strand, asked, request, send)))
+    if speaks_mcp(request):
+        return vcr_response(await drive_async(_as_mcp(strand, request)))
     tool = _as_tool(strand, request, send, drive_async)
     return vcr_response(await strand.session.run_async(tool, strand, (arguments_of(request),), {}))

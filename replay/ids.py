@@ -22,7 +22,9 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d|^1\d{9}(?:\d{3})?(?:\.\d+)?$")
 _SMALL = re.compile(r"\d{1,6}")
 _ID_WORDS = frozenset({"id", "number", "no", "ref", "reference", "key", "pk"})
-_EMPTY_WORDS = _ID_WORDS | {"result", "body", "query", "data", "url", "structured", "content"}
+_EMPTY_WORDS = _ID_WORDS.union(
+    ("result", "body", "query", "data", "url", "structured", "content", "text")
+)
 _VERBS = frozenset({"create", "new", "add", "make", "get", "list", "post", "put", "api", "v"})
 _ANY_NOUN: Nouns = frozenset()  # The group of values that are too distinctive to be mistaken.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec import Raw
 
@@ -27,6 +27,8 @@ from evalledger.replay.toolbox import Toolbox
 if TYPE_CHECKING:
     from evalledger.replay.network import Network
     from evalledger.replay.retrace import Retrace
+
+T = TypeVar("T")
 
 
 class Broken(NamedTuple):
@@ -54,6 +56,7 @@ class Session:
     provider_fault: str | None = None  # Of the latest model call, if it broke in mid-stream.
     wrote = closed = False
     paused_s = 0.0  # Time that is not the agent's own.
+    pauses = 0  # Those that are going on.
 
     def __init__(
         self,
@@ -80,6 +83,12 @@ class Session:
     @cached_property
     def world(self) -> World:
         return World()
+
+    def own(self, make: Callable[["Session"], T]) -> T:
+        """This trial's one instance of it."""
+        with self.lock:
+            made: dict[object, T] = vars(self).setdefault("_made", {})
+            return made[make] if make in made else made.setdefault(make, make(self))
 
     def stop(self) -> NoReturn:
         if not self.closed:
@@ -114,11 +123,17 @@ class Session:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        began = time.perf_counter()
+        with self.lock:
+            if not self.pauses:
+                self._paused_at = time.perf_counter()
+            self.pauses += 1
         try:
             yield
         finally:
-            self.paused_s += time.perf_counter() - began
+            with self.lock:
+                if self.pauses == 1:
+                    self.paused_s += time.perf_counter() - self._paused_at
+                self.pauses -= 1
 
     def admit(self) -> None:
         if self.closed:

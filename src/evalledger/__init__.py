@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.steps import Message, ModelCall, ToolCall
     from evalledger.ledger.tasks import Task
     from evalledger.replay.environments import environment
+    from evalledger.replay.mcp_servers import mcp_server
     from evalledger.replay.tools import tool
 
 __all__ = [
@@ -80,6 +81,7 @@ __all__ = [
     "init",
     "json_fields_match",
     "log",
+    "mcp_server",
     "never_calls",
     "never_leaks_secrets",
     "only_after",
@@ -135,6 +137,7 @@ _MODULES = {
     "ledger.steps": ["Message", "ModelCall", "ToolCall"],
     "ledger.tasks": ["Task"],
     "replay.environments": ["environment"],
+    "replay.mcp_servers": ["mcp_server"],
     "replay.tools": ["tool"],
 }
 
