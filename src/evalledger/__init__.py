@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.tasks import Task
     from evalledger.replay.adopting import adopt
     from evalledger.replay.environments import environment
+    from evalledger.replay.mcp_servers import mcp_server
     from evalledger.replay.tools import tool
 
 __all__ = [
@@ -82,6 +83,7 @@ __all__ = [
     "init",
     "json_fields_match",
     "log",
+    "mcp_server",
     "never_calls",
     "never_leaks_secrets",
     "only_after",
@@ -138,6 +140,7 @@ _MODULES = {
     "ledger.tasks": ["Task"],
     "replay.adopting": ["adopt"],
     "replay.environments": ["environment"],
+    "replay.mcp_servers": ["mcp_server"],
     "replay.tools": ["tool"],
 }
 
