@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.tasks import Task
     from evalledger.replay.adopting import adopt
     from evalledger.replay.environments import environment
+    from evalledger.replay.mcp_servers import mcp_server
     from evalledger.replay.tools import tool
 
 __all__ = [
@@ -87,6 +88,7 @@ __all__ = [
     "init",
     "json_fields_match",
     "log",
+    "mcp_server",
     "never_calls",
     "never_leaks_secrets",
     "only_after",
@@ -153,6 +155,7 @@ _MODULES = {
     "ledger.tasks": ["Task"],
     "replay.adopting": ["adopt"],
     "replay.environments": ["environment"],
+    "replay.mcp_servers": ["mcp_server"],
     "replay.tools": ["tool"],
 }
 
