@@ -12,6 +12,7 @@ from evalledger.api.agents import AgentLike, load_agent
 from evalledger.api.continuing import code_of, stored_tasks
 from evalledger.api.settings import FILE_NAME, Location, Project
 from evalledger.harness.config import Config
+from evalledger.harness.freshness import freshness
 from evalledger.harness.suites import read_suite
 from evalledger.ledger import tables
 from evalledger.ledger.database import NoLedger
@@ -20,7 +21,6 @@ from evalledger.ledger.events import RecordingsImported
 from evalledger.ledger.runs import Run, select_runs, suite_of, timestamp, usage
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import PinnedTask, Task, pin
-from evalledger.replay.freshness import freshness
 from evalledger.replay.library import aged, maker, shelves, tapes_of
 
 Suite = str | os.PathLike[str] | None
@@ -123,7 +123,7 @@ def recordings_list(
         listed = []
         for (task_id, task_hash), rows in sorted(held.items(), key=lambda h: natural(h[0][0])):
             tapes = list(aged(store, tapes_of(rows)))
-            fresh = config and freshness(tapes, config.toolbox, config.environment_version)
+            fresh = config and freshness(tapes, config)
             listed.append(
                 Recorded(
                     task_id=task_id,

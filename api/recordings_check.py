@@ -16,6 +16,7 @@ from evalledger.api.progress import progress_bar
 from evalledger.api.recordings import Suite, config_of, folders, last_recorder, tasks_of
 from evalledger.api.settings import Location, Project
 from evalledger.harness.checking import Check
+from evalledger.harness.freshness import freshness
 from evalledger.harness.trials import Job, trial_seed
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.secrets import scrub_text, scrubber
@@ -23,7 +24,6 @@ from evalledger.ledger.steps import ToolCall
 from evalledger.ledger.values import dumps
 from evalledger.replay.context import guarded
 from evalledger.replay.declarations import is_route
-from evalledger.replay.freshness import freshness
 from evalledger.replay.http_calls import port_of
 from evalledger.replay.library import Aged, aged, available, by_task, indexed
 from evalledger.replay.network import Network
@@ -106,7 +106,7 @@ def recordings_check(
                 partial(_distrust, _hosts_asked(own), named),
             )
             check.run()
-            for name in [*freshness(tapes, toolbox, environment).wanting, *sorted(check.stale)]:
+            for name in [*freshness(tapes, config).wanting, *sorted(check.stale)]:
                 stale.setdefault(name, []).append(task.id)
             changed += [
                 Stale(task_id=task.id, call=c.call, changes=c.changes) for c in check.changed

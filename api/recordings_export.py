@@ -9,8 +9,8 @@ import msgspec
 from evalledger.api.agents import AgentLike
 from evalledger.api.recordings import Suite, config_of, last_recorder, tasks_of
 from evalledger.api.settings import Location, Project
+from evalledger.harness.freshness import freshness
 from evalledger.ledger.errors import InputError
-from evalledger.replay.freshness import freshness
 from evalledger.replay.library import aged, shelves, tapes_of
 from evalledger.replay.portable import Portable, distinct
 from evalledger.replay.portable_files import SUFFIX, as_text, file_name, write_file
@@ -61,7 +61,7 @@ def recordings_export(
             for task in versions:
                 tapes = list(aged(store, tapes_of(held[task])))
                 if config:
-                    stale = freshness(tapes, config.toolbox, config.environment_version).stale
+                    stale = freshness(tapes, config).stale
                     tapes = [
                         tape for tape, is_stale in zip(tapes, stale, strict=True) if not is_stale
                     ]

@@ -9,6 +9,7 @@ import httpx
 
 from evalledger.harness.agents import InfrastructureError
 from evalledger.harness.config import Config
+from evalledger.harness.freshness import is_stale
 from evalledger.harness.sessions import copied
 from evalledger.harness.trials import Job, Play
 from evalledger.identity.loading import describe_error
@@ -20,7 +21,6 @@ from evalledger.ledger.values import decode, dumps, encode
 from evalledger.replay.answers import Comparer, answer_of
 from evalledger.replay.chores import drive, resolved
 from evalledger.replay.context import Inside, Strand, TrialStopped, within
-from evalledger.replay.freshness import is_stale
 from evalledger.replay.http_calls import Request, Response, effect_of, request_of, result_of
 from evalledger.replay.http_routing import located
 from evalledger.replay.ids import Unclear
@@ -35,7 +35,6 @@ from evalledger.replay.session import Session
 from evalledger.replay.staleness import ChangedAnswer
 
 _STATE = "<trial.state>"
-STALE = "stale by code"
 
 
 class Unchecked(Exception):
@@ -123,7 +122,12 @@ class Check:
         try:
             entries = self._in_this_state(entries)
             call = entries[0].call
-            answer = answer_of(self._make(call, self._arguments(call)))
+            made = self._make(call, self._arguments(call))
+            if call.protocol == "mcp" and made.version != call.version:
+                is_newest = not self._recordings.labels[entries[0].tape][0]
+                self.stale.update([call.name] * is_newest)
+                raise Unchecked("stale by code")
+            answer = answer_of(made)
             rules, first = self._recordings.rules(call), None
             for entry in {entry.answer: entry for entry in entries}.values():
                 changes = self._comparer.changes(call.name, rules, answer_of(entry.call), answer)
@@ -216,8 +220,5 @@ class Check:
         made = steps[-1]
         assert isinstance(made, ToolCall)
         if made.source == "rejected":
-            raise Unchecked("its MCP server is not one that the agent declares")
-        if made.version != call.version:
-            self.stale.add(call.name)
-            raise Unchecked(STALE)
+            raise Unchecked("is to no tool of an MCP server that the agent declares")
         return made

@@ -328,6 +328,56 @@ def test_a_folder_replays_as_its_ledger_did(desk, project, shop):
     assert evalledger.recordings_list(ledger="ci").tasks[0].runs == ["folder out"]
 
 
+SERVER = """
+import json, os, sys
+for line in sys.stdin:
+    asked = json.loads(line)
+    name, listed = asked.get("params", {}).get("name"), {"inputSchema": {"type": "object"}}
+    print(name or "", end="", file=open(os.environ["LOG"], "a"))
+    reads = {"annotations": {"readOnlyHint": True}, **listed}
+    result = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                       "serverInfo": {"name": "desk", "version": "1"}},
+        "tools/list": {"tools": [{"name": "hand_over", **listed}, {"name": "hours", **reads}]},
+        "tools/call": {"content": [{"type": "text", "text": os.environ["HOURS"]}]},
+    }.get(asked["method"])
+    reply = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
+"""
+CLIENT = """
+import os, sys
+from evalledger import agent, mcp_server
+handed_on = {name: os.environ[name] for name in ("LOG", "HOURS")}
+@agent(tools=[mcp_server(sys.executable, "server.py", env=handed_on)])
+def support(trial):
+    trial.call("hours"), trial.call("hand_over", {"summary": f"Wording {trial.index}"})
+"""
+
+
+def test_an_mcp_servers_recordings_are_exported_advised_on_and_checked(
+    project, tmp_path, monkeypatch
+):
+    log = tmp_path / "log"
+    monkeypatch.setenv("LOG", str(log))
+    monkeypatch.setenv("HOURS", "9 to 5")
+    project.write("server.py", SERVER)
+    project.write("a.py", CLIENT)
+    project.record("a.py:support")
+    evalledger.recordings_export("out")
+    evalledger.recordings_import("out", ledger="ci")
+    log.write_text("")
+
+    assert project.run("a.py:support", k=2, ledger="ci").unreplayable == 1
+    project.write("evalledger.toml", evalledger.recordings_misses("latest", ledger="ci").advised)
+    assert project.run("a.py:support", k=2, ledger="ci").unreplayable == 0
+    monkeypatch.setenv("HOURS", "closed")
+    [changed] = project.cli("recordings", "check", "--json", code=1)["changed_answers"]
+    assert '"9 to 5" and is now "closed"' in changed["changes"][0] and log.read_text() == "hours"
+    project.edit("server.py", "Unknown", "Never heard of")
+    assert "MCP server" in evalledger.recordings_list().tasks[0].to_record[0]
+
+
 def test_any_task_id_gets_a_file_of_its_own(project):
     ids = ["a", "A", "../a", "a/b", "a-b", "con", ".", "é", "x" * 200, "x" * 199 + "X"]
     project.write("a.py", PLAIN.replace("BODY", r"return get_order('\ud800\0'), get_order((1, 2))"))

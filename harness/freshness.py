@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from evalledger.harness.config import Config
 from evalledger.ledger.steps import ToolCall, Transcript
 from evalledger.replay.library import Aged
 from evalledger.replay.toolbox import Toolbox
@@ -26,19 +27,23 @@ def is_stale(call: ToolCall, toolbox: Toolbox) -> bool:
     return "local" not in (rules.effect, call.effect) and rules.version != call.version
 
 
-def _parts(transcript: Transcript, toolbox: Toolbox, environment: str | None) -> dict[str, bool]:
+def _parts(transcript: Transcript, config: Config) -> dict[str, bool]:
     """Whether each thing that a tape depends on is stale."""
-    if transcript.environment != environment:
+    if transcript.environment != config.environment_version:
         return {ENVIRONMENT: True}
     calls = (s for s in transcript.steps if isinstance(s, ToolCall) and s.source != "rejected")
-    return {ENVIRONMENT: False} | {call.name: is_stale(call, toolbox) for call in calls}
+    parts = {ENVIRONMENT: False} | {call.name: is_stale(call, config.toolbox) for call in calls}
+    for name, catalog in transcript.catalogs.items():
+        if versions := {server.version for server in config.agent.servers if server.name == name}:
+            parts[f"MCP server {name}"] = catalog.version not in versions
+    return parts
 
 
-def freshness(tapes: Iterable[Aged], toolbox: Toolbox, environment: str | None) -> Freshness:
+def freshness(tapes: Iterable[Aged], config: Config) -> Freshness:
     """Nothing is ever removed, so only the newest tape of each trial index can be wanting."""
     stale, fresh, indexes, wanting = [], set[str](), set[int](), set[str]()
     for _, index, transcript in tapes:
-        parts = _parts(transcript, toolbox, environment)
+        parts = _parts(transcript, config)
         changed = {name for name, has_changed in parts.items() if has_changed}
         stale.append(bool(changed))
         fresh |= parts.keys() - changed
