@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.secrets import secrets_in
     from evalledger.ledger.steps import Message, ModelCall, ToolCall
     from evalledger.ledger.tasks import Task
+    from evalledger.replay.adopting import adopt
     from evalledger.replay.environments import environment
     from evalledger.replay.mcp_servers import mcp_server
     from evalledger.replay.tools import tool
@@ -65,6 +66,7 @@ __all__ = [
     "Trial",
     "UnknownTool",
     "Verdict",
+    "adopt",
     "agent",
     "at_most",
     "compare",
@@ -136,6 +138,7 @@ _MODULES = {
     "ledger.secrets": ["secrets_in"],
     "ledger.steps": ["Message", "ModelCall", "ToolCall"],
     "ledger.tasks": ["Task"],
+    "replay.adopting": ["adopt"],
     "replay.environments": ["environment"],
     "replay.mcp_servers": ["mcp_server"],
     "replay.tools": ["tool"],
