@@ -11,7 +11,7 @@ from evalledger.api.settings import Project, or_default
 from evalledger.graders.grader import Grader
 from evalledger.graders.rescoring import check_graders
 from evalledger.harness.agents import Agent
-from evalledger.harness.config import Config
+from evalledger.harness.config import Config, SandboxKind
 from evalledger.harness.plan import Code
 from evalledger.ledger.errors import InputError
 from evalledger.models.budget import Budget
@@ -34,7 +34,12 @@ def _in_project(project: Project, reference: Any) -> Any:
     return os.path.relpath(reference, project.home).replace(os.sep, "/")
 
 
-def load_agent(project: Project, agent: AgentLike, graders: Sequence[GraderLike] = ()) -> Loaded:
+def load_agent(
+    project: Project,
+    agent: AgentLike,
+    graders: Sequence[GraderLike] = (),
+    sandbox: SandboxKind | None = None,
+) -> Loaded:
     keep_offline()
     loaded_graders, [function] = load_graders(graders, agent)
     check_graders(loaded_graders)
@@ -44,8 +49,10 @@ def load_agent(project: Project, agent: AgentLike, graders: Sequence[GraderLike]
     code = Code(
         _in_project(project, agent) if isinstance(agent, str) else None,
         named if all(isinstance(reference, str) for reference in named) else None,
+        sandbox,
     )
-    config = Config(function if isinstance(function, Agent) else Agent(function), declared)
+    config = Config(function if isinstance(function, Agent) else Agent(function), declared, sandbox)
+    config.keep_out_of_sandbox(g.rpartition(":")[0] for g in graders if isinstance(g, str))
     return Loaded(config, loaded_graders, code)
 
 

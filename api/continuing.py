@@ -12,6 +12,7 @@ from evalledger.api.progress import progress_bar
 from evalledger.api.reporting import report_on
 from evalledger.api.rescoring import score_runs
 from evalledger.api.settings import Location, Project, or_default
+from evalledger.harness.config import SandboxKind
 from evalledger.harness.plan import Code, Plan, changes
 from evalledger.harness.runner import Runner
 from evalledger.harness.trials import Job, Unreplayable, trial_seed
@@ -63,7 +64,11 @@ def code_of(store: Ledger, project: Project, run: Run) -> Code:
         agent = code.agent
     if code.graders is not None and all(_is_the_projects(project, g) for g in code.graders):
         graders = code.graders
-    return Code(agent and project.code(agent), [project.code(grader) for grader in graders])
+    return Code(
+        agent and project.code(agent),
+        [project.code(grader) for grader in graders],
+        code.sandbox or defaults.sandbox,
+    )
 
 
 def stored_tasks(store: Ledger, run: Run) -> dict[str, Task]:
@@ -88,6 +93,7 @@ def continue_run(
     concurrency: int | None = None,
     retries: int | None = None,
     max_cost: float | None = None,
+    sandbox: SandboxKind | None = None,
     progress: bool = False,
     ledger: Location = None,
 ) -> Continued:
@@ -104,7 +110,9 @@ def continue_run(
             raise InputError(f"Run {found.name} did not replay its tools, so it has no misses.")
         if not (agent := agent or named.agent):
             raise InputError(f"Give the agent of run {found.name} with --agent.")
-        loaded = load_agent(project, agent, as_list(or_default(graders, named.graders)))
+        loaded = load_agent(
+            project, agent, as_list(or_default(graders, named.graders)), sandbox or named.sandbox
+        )
         tasks, pinned, seed = stored_tasks(store, found), suite_of(store, found), started.seed
         plan = Plan(
             tasks=list(tasks.values()),

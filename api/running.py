@@ -14,6 +14,7 @@ from evalledger.api.reporting import report_on
 from evalledger.api.rescoring import score_runs
 from evalledger.api.settings import FILE_NAME, Location, Project, or_default
 from evalledger.harness import plan as planning
+from evalledger.harness.config import SandboxKind
 from evalledger.harness.runner import Runner
 from evalledger.harness.suites import read_suite
 from evalledger.ledger.database import NoLedger
@@ -38,6 +39,7 @@ def run(
     concurrency: int | None = None,
     retries: int | None = None,
     max_cost: float | None = None,
+    sandbox: SandboxKind | None = None,
     progress: bool = False,
     ledger: Location = None,
 ) -> Report:
@@ -55,7 +57,8 @@ def run(
         raise InputError(f"Give a SUITE and an --agent, or set them under [run] in {FILE_NAME}.")
     tasks = read_suite(Path(suite))
     references = as_list(or_default(graders, [project.code(g) for g in defaults.graders]))
-    loaded = load_agent(project, agent, references)
+    loaded = load_agent(project, agent, references, sandbox or defaults.sandbox)
+    loaded.config.keep_out_of_sandbox([Path(suite)])
     plan = planning.Plan(
         tasks=tasks,
         config=loaded.config,

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -33,6 +33,7 @@ class RunDefaults(_Table, frozen=True):
     max_cost: float | None = None
     concurrency: Annotated[int, msgspec.Meta(ge=1)] = 8
     retries: int = 2
+    sandbox: Literal["bwrap"] | None = None
 
 
 class GatePolicy(_Table, frozen=True):

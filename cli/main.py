@@ -26,6 +26,7 @@ _pair_by = click.option(
 
 def _playing(command: Any) -> Any:
     for option in (
+        click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
         click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
         click.option("--retries", type=int, help="After an infrastructure error. Default: 2."),
         click.option("--concurrency", type=int, help="Trials at once. Default: 8."),

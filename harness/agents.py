@@ -92,6 +92,13 @@ class Trial:
         return User(self._session, self.message, task.input, task.user, self._agent.user_model)
 
     @property
+    def endpoint(self) -> str:
+        """The base URL at which another program reaches this trial's tools, user and models."""
+        from evalledger.harness.endpoint import Endpoint
+
+        return self._session.own(Endpoint).url
+
+    @property
     def world(self) -> World:
         """What the environment has set up, for it and for recorded tools."""
         if not ((strand := current_strand.get()) and strand.inside):

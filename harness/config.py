@@ -1,9 +1,12 @@
 """An agent's config hash, and the tools that it reaches."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
 
 from evalledger.harness.agents import Agent
 from evalledger.harness.ready import converse
@@ -18,16 +21,41 @@ from evalledger.replay.mcp_servers import McpServer, Server
 from evalledger.replay.toolbox import Toolbox
 from evalledger.replay.tools import tool_of
 
+if TYPE_CHECKING:
+    from evalledger.harness.commands import Launch
+
+SandboxKind = Literal["bwrap"]
+
 _HTTP = frozenset({"http.client", "httpx", "httpx2", "aiohttp"})
 _MCP = frozenset({"library mcp", "library agents"})
 _MENTIONS = frozenset({"urllib", "urlopen", "HTTPConnection", "HTTPSConnection", "import_module"})
 
 
+def _launch_of(agent: Agent, sandbox: SandboxKind | None) -> "Launch | None":
+    if sandbox not in (None, *get_args(SandboxKind)):
+        raise InputError(f"sandbox is {sandbox!r}. Give bwrap, or leave it out.")
+    commands = sys.modules.get("evalledger.harness.commands")  # Other agents need not import it.
+    if commands and isinstance(agent.function, commands.Command):
+        import_module("evalledger.harness.endpoint")  # Or it would count as a trial's latency.
+        launch: Launch = commands.Launch(agent.function, sandbox is not None)
+        return launch
+    if sandbox:
+        raise InputError(
+            "Only a command agent can be sandboxed, and this one runs in evalledger's own process. "
+            "Make it a command_agent(...), or leave out --sandbox."
+        )
+    return None
+
+
 class Config:
-    def __init__(self, agent: Agent, declared: Declarations) -> None:
+    def __init__(
+        self, agent: Agent, declared: Declarations, sandbox: SandboxKind | None = None
+    ) -> None:
         servers = [Server(item.address) for item in agent.tools if isinstance(item, McpServer)]
-        self.agent = replace(agent, servers=servers)
-        self._programs = [server.program for server in servers]
+        launch = _launch_of(agent, sandbox)
+        self.agent = replace(agent, function=launch or agent.function, servers=servers)
+        self._programs = [each.program for each in (*servers, launch) if each]
+        self._in_sandbox = launch.readable if launch and sandbox else []
         self.toolbox = Toolbox(declared)
         self.code = Fingerprint(
             agent,
@@ -55,7 +83,7 @@ class Config:
                     f"real. Make it a tool wherever it is held, with `adopt({tool.name})`."
                 )
         if servers:
-            import_module("evalledger.replay.mcp_proxy")  # Or it would count as a trial's latency.
+            import_module("evalledger.replay.mcp_proxy")
         # An MCP server's tools are not known yet, and one of them may be meant.
         may_use_mcp = servers or not _MCP.isdisjoint(self.code.parts)
         for name in () if may_use_mcp else declared.by_name.keys() - self.toolbox.tools.keys():
@@ -64,7 +92,7 @@ class Config:
             ):
                 raise InputError(f"evalledger.toml declares [tools.{name}]. Did you mean {close}?")
         self.toolbox.watch_switches(self.code)
-        self.code.parts.update(self.toolbox.parts)
+        self.code.parts |= self.toolbox.parts | (launch.parts if launch else {})
         for server in servers:
             self.code.parts |= {
                 f"MCP server {server.name}: {n}": p for n, p in server.parts.items()
@@ -99,6 +127,14 @@ class Config:
         latest = next(select_runs(ledger, tables.runs.c.code_hash == self.code_hash), None)
         if latest and latest.config:
             self.code.recall([ledger.load(latest.config, Definition)])
+
+    def keep_out_of_sandbox(self, paths: Iterable[str | Path]) -> None:
+        for path in paths:
+            if Path(path).resolve() in self._in_sandbox:
+                raise InputError(
+                    f"{path} is among the agent's files, so it could read how it is graded. Leave "
+                    "it out of the command, of the script's imports and of files=."
+                )
 
     def check_unchanged(self) -> None:
         self.code.check_unchanged("agent")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, get_args
 
-from evalledger.harness.config import Config
+from evalledger.harness.config import Config, SandboxKind
 from evalledger.harness.shared_world import refuse_live_write
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
@@ -35,6 +35,7 @@ class Code(Record, frozen=True):
 
     agent: str | None = None
     graders: list[str] | None = None
+    sandbox: SandboxKind | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

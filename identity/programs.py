@@ -97,7 +97,12 @@ class Program:
     ) -> None:
         self._folder, self.root, self._with_data = folder, root, with_data
         listed = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
-        searched = [folder, *(folder / place for place in listed), root, root / "src"]
+        self.searched = searched = [
+            folder,
+            *(folder / place for place in listed),
+            root,
+            root / "src",
+        ]
         named = [self._own(word, place == 0) for place, word in enumerate(command)]
         # `sh -c` takes a whole command as one word.
         inner = [piece for word in command[1:] for piece in word.split()]

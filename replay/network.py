@@ -3,7 +3,7 @@
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -24,6 +24,7 @@ class Network:
     retries: int = 0
     budget: Budget | None = None
     own_ports: set[int] = field(default_factory=set)  # Of evalledger's endpoints, on loopback.
+    closing: ExitStack = field(default_factory=ExitStack)  # Closed when the trials have ended.
 
     def allows(self, host: str, port: int | None) -> bool:
         if host == "127.0.0.1" and port in self.own_ports:
@@ -81,3 +82,4 @@ def watched(network: Network) -> Iterator[None]:
         yield
     finally:
         running.remove(network)
+        network.closing.close()

@@ -13,7 +13,17 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md", "docs/agents.md", "docs/graders.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "README.md",
+        "docs/jobs.md",
+        "docs/agents.md",
+        "docs/graders.md",
+        "docs/mcp.md",
+        "docs/command-agents.md",
+    ],
+)
 def test_a_pages_files_and_commands_work_in_order(project, name):
     """A block that opens with a file name in a comment is that file. A command exits 0 unless its
     comment says otherwise."""

@@ -402,6 +402,15 @@ def test_a_server_that_breaks_is_no_failure_of_the_agent(project, edit, told):
     assert re.search(told, cause(project))
 
 
+def test_a_server_that_hangs_up_is_no_failure_of_the_agent(project, provider, monkeypatch):
+    monkeypatch.setenv("DESK_URL", provider.url)
+    provider.fail("drop", times=9)
+    write(project, "desk = mcp_server(url='https://desk.example/mcp')" + DECLARED)
+
+    assert project.run(A, tools="record", retries=0).errored == 1
+    assert "MCP server https://desk.example/mcp would not start" in cause(project)
+
+
 def test_a_tool_or_a_snapshot_reaches_the_server_with_no_step_of_its_own(project):
     agent = """
 from evalledger import current_trial

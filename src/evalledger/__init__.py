@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         agent,
         current_trial,
     )
+    from evalledger.harness.commands import command_agent
     from evalledger.harness.ready import tool_agent
     from evalledger.ledger.errors import InputError, StoreError
     from evalledger.ledger.secrets import secrets_in
@@ -69,6 +70,7 @@ __all__ = [
     "adopt",
     "agent",
     "at_most",
+    "command_agent",
     "compare",
     "continue_run",
     "cost_budget",
@@ -133,6 +135,7 @@ _MODULES = {
     ],
     "graders.trajectory": ["CannotGrade", "Trajectory"],
     "harness.agents": ["InfrastructureError", "Trial", "UnknownTool", "agent", "current_trial"],
+    "harness.commands": ["command_agent"],
     "harness.ready": ["tool_agent"],
     "ledger.errors": ["InputError", "StoreError"],
     "ledger.secrets": ["secrets_in"],
