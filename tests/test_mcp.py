@@ -25,7 +25,7 @@ server, tickets = MCPServer("desk", instructions="Be kind.", log_level="CRITICAL
 @server.tool()
 async def open_ticket(about: str) -> dict:
     await asyncio.sleep(0.05)
-    ticket = f"T-{uuid.uuid4().hex[:8]}"
+    ticket = f"T-{uuid.uuid4().hex}"
     tickets[ticket] = {"id": ticket, "about": about, "open": True, "fee": RATE}
     return tickets[ticket]
 
@@ -65,7 +65,7 @@ def call(name, arguments):
     if name == "crash":
         sys.exit("Out of paper.")
     if name == "open_ticket":
-        ticket = f"T-{uuid.uuid4().hex[:8]}"
+        ticket = f"T-{uuid.uuid4().hex}"
         tickets[ticket] = {"id": ticket, "open": True, "desk": os.environ.get("DESK"), "fee": RATE}
         return tickets[ticket]
     tickets[arguments["ticket_id"]]["open"] = False
