@@ -51,7 +51,7 @@ class Fingerprint:
         self.wrappers, self._functions = walk.wrappers, walk.functions
         self.holders, self.assigned = walk.holders, walk.assigned()
         self.changed, self.read = walk.changed, walk.read
-        self.named = walk.mentioned | walk.texts
+        self.named = walk.mentioned | walk.texts | walk.attributes
         self.attributes = walk.attributes
         self.secrets = self._constants.secrets
         self.watcher = self._files.watcher

@@ -39,6 +39,10 @@ class Arrivals:
                 member.branch = [[self._fan_out, child]]
         return strand
 
+    async def _hold(self) -> None:
+        with self._session.paused():
+            await asyncio.sleep(_POLL_S)
+
     async def answer(self, tool: str | None, call: Callable[[Strand], Awaitable[T]]) -> T:
         """`call` makes one call to `tool` on the strand, which is also the current one. It may be
         tried several times, but runs a tool at most once."""
@@ -48,13 +52,13 @@ class Arrivals:
             source = session.source
             company = source.company(tool) if isinstance(source, Replay) else 1
             while len(self._group) < company and time.monotonic() < deadline - PATIENCE_S / 2:
-                await asyncio.sleep(_POLL_S)
+                await self._hold()
             while True:
                 strand.patient = time.monotonic() < deadline
                 try:
                     return await call(strand)
                 except NotYet:
-                    await asyncio.sleep(_POLL_S)
+                    await self._hold()
         finally:
             current_strand.reset(token)
             self._in_flight -= 1

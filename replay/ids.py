@@ -20,6 +20,7 @@ Nouns = frozenset[str]
 _TOKEN = re.compile(r"\w(?:[\w.:+@-]*\w)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d|^1\d{9}(?:\d{3})?(?:\.\d+)?$")
+_PLAIN_WORD = re.compile("(?![a-f]{6,}$)[A-Z]?[a-z]{1,14}|[A-Z]{1,4}")
 _SMALL = re.compile(r"\d{1,6}")
 _ID_WORDS = frozenset({"id", "number", "no", "ref", "reference", "key", "pk"})
 _EMPTY_WORDS = _ID_WORDS.union(
@@ -132,11 +133,13 @@ class Ids:
             if not is_volatile(path, volatile):
                 continue
             keys = [key for key in path if isinstance(key, str)]
+            is_an_id = not keys or not _ID_WORDS.isdisjoint(_words(keys[-1]))
             for was, now in _pairs(before, after):
                 if not _SMALL.fullmatch(was):
-                    if (len(was) >= 16 or re.search(r"\d", was)) and not STAND_IN.search(was):
+                    is_fresh = (is_an_id and before == was) or not _PLAIN_WORD.fullmatch(was)
+                    if is_fresh and not STAND_IN.search(was):
                         self._add(_ANY_NOUN, was, now)
-                elif not keys or not _ID_WORDS.isdisjoint(_words(keys[-1])) or before != was:
+                elif is_an_id or before != was:
                     own = _nouns(*keys[-2:]) or _nouns(_subject(tool), *volatile)
                     self._add(own or frozenset({tool}), was, now)
         steady = set(_leaves(old)) & set(_leaves(new))

@@ -14,7 +14,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/jobs.md", "docs/agents.md", "docs/graders.md", "docs/recordings.md"]
+    "name",
+    ["README.md"]
+    + [
+        f"docs/{n}.md" for n in ("jobs", "agents", "graders", "mcp", "command-agents", "recordings")
+    ],
 )
 def test_a_pages_files_and_commands_work_in_order(project, name):
     """A block that opens with a file name in a comment is that file. A command exits 0 unless its

@@ -113,6 +113,15 @@ def test_both_ways_out_of_a_miss_give_the_verdicts_of_a_live_run(project, shop, 
     assert (again.graded, shop.requests) == (6, []) and evalledger.verify().ok
 
 
+def test_ids_of_letters_alone_are_exchanged_too(project, shop):
+    shop.new_id = iter(["kwz", "pqr", "T-fade", "mno", "ZFAXYB", "xyz"]).__next__
+    project.run(*write(project, "requests"), tools="record")
+
+    report = project.run(*write(project, "requests", "2"), on_miss="live")
+
+    assert (report.pass_rate, project.outputs()) == (1, [{"opened": "pqr"}])
+
+
 def test_small_ids_that_change_places_between_the_worlds_stay_apart(project, shop):
     shop.new_id = iter([1, 2, 3, 2, 3, 1]).__next__
     project.run(*write(project, "requests"), tools="record")

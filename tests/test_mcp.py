@@ -25,7 +25,7 @@ server, tickets = MCPServer("desk", instructions="Be kind.", log_level="CRITICAL
 @server.tool()
 async def open_ticket(about: str) -> dict:
     await asyncio.sleep(0.05)
-    ticket = f"T-{uuid.uuid4().hex[:8]}"
+    ticket = f"T-{uuid.uuid4().hex}"
     tickets[ticket] = {"id": ticket, "about": about, "open": True, "fee": RATE}
     return tickets[ticket]
 
@@ -65,7 +65,7 @@ def call(name, arguments):
     if name == "crash":
         sys.exit("Out of paper.")
     if name == "open_ticket":
-        ticket = f"T-{uuid.uuid4().hex[:8]}"
+        ticket = f"T-{uuid.uuid4().hex}"
         tickets[ticket] = {"id": ticket, "open": True, "desk": os.environ.get("DESK"), "fee": RATE}
         return tickets[ticket]
     tickets[arguments["ticket_id"]]["open"] = False
@@ -400,6 +400,15 @@ def test_a_server_that_breaks_is_no_failure_of_the_agent(project, edit, told):
 
     assert project.run(A, tools="record", retries=1).errored == 1
     assert re.search(told, cause(project))
+
+
+def test_a_server_that_hangs_up_is_no_failure_of_the_agent(project, provider, monkeypatch):
+    monkeypatch.setenv("DESK_URL", provider.url)
+    provider.fail("drop", times=9)
+    write(project, "desk = mcp_server(url='https://desk.example/mcp')" + DECLARED)
+
+    assert project.run(A, tools="record", retries=0).errored == 1
+    assert "MCP server https://desk.example/mcp would not start" in cause(project)
 
 
 def test_a_tool_or_a_snapshot_reaches_the_server_with_no_step_of_its_own(project):
