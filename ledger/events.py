@@ -7,6 +7,7 @@ from evalledger.ledger.values import Record
 
 ToolMode = Literal["replay", "record", "live"]
 OnMiss = Literal["stop", "live"]
+Tier = Literal["smoke", "full", "live", "holdout"]
 Status = Literal["graded", "ungraded", "not_applicable"]
 Decision = Literal["ship", "block", "inconclusive"]
 
@@ -35,6 +36,7 @@ class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
     imported: str | None = None  # Hash of the imported content.
     on_miss: OnMiss = "stop"
     code: str | None = None  # How the agent and the graders were named, for `continue`.
+    tier: Tier = "full"
 
 
 class ConfigExtended(Fact, frozen=True, kw_only=True, tag="config_extended.v1"):
@@ -164,8 +166,33 @@ class VerdictGiven(Fact, frozen=True, kw_only=True, tag="verdict_given.v1"):
     subject: str | None = None  # Hash of all that the grader could see: the cache key.
 
 
+class BaselineSet(Fact, frozen=True, kw_only=True, tag="baseline_set.v1"):
+    run: str
+    name: str
+
+
+class PolicySet(Fact, frozen=True, kw_only=True, tag="policy_set.v1"):
+    """What the run will be held to, stored before its first trial."""
+
+    blobs = ("policy",)
+
+    run: str
+    policy: str
+
+
+class GateOverruled(Fact, frozen=True, kw_only=True, tag="gate_overruled.v1"):
+    """A person allowed a looser policy or dropped tasks, or accepted an inconclusive result."""
+
+    blobs = ("reason",)
+
+    run: str
+    what: Literal["policy", "dropped tasks", "inconclusive"]
+    subject: str  # Hash of exactly what was allowed.
+    reason: str
+
+
 class GateDecided(Fact, frozen=True, kw_only=True, tag="gate_decided.v1"):
-    blobs = ("details",)
+    blobs = ("details", "policy")
 
     run: str
     baseline: str
@@ -173,6 +200,8 @@ class GateDecided(Fact, frozen=True, kw_only=True, tag="gate_decided.v1"):
     margin: float
     decision: Decision
     details: str
+    policy: str | None = None  # Where it binds later decisions on this candidate.
+    inputs: str | None = None  # Hash of all that the decision rests on.
 
 
 Event = (
@@ -189,6 +218,9 @@ Event = (
     | GraderDefined
     | ScoringBegan
     | VerdictGiven
+    | BaselineSet
+    | PolicySet
+    | GateOverruled
     | GateDecided
 )
 
@@ -198,6 +230,9 @@ class Origin(Record, frozen=True):
 
     nonce: str
     program: str
+    actor: str | None = None
+    commit: str | None = None  # Of the git repository that it ran in.
+    dirty: bool = False  # Tracked files differed from that commit.
 
 
 class Envelope(Record, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from evalledger.ledger import tables
+from evalledger.ledger import baselines, tables
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import (
     TYPE_NAMES,
@@ -84,10 +84,21 @@ def run_named(ledger: Ledger, name: str) -> Run | None:
     return next(select_runs(ledger, tables.runs.c.name == name), None)
 
 
+def baseline_run(ledger: Ledger, name: str) -> Run:
+    if (setting := baselines.current(ledger, name)) is None:
+        raise InputError(
+            f"There is no baseline {name!r}. On your main branch run `evalledger baseline "
+            "promote`, or name a run with `evalledger baseline set RUN`."
+        )
+    return load_run(ledger, setting.run)
+
+
 def find_run(ledger: Ledger, reference: str) -> Run:
-    """A run by name, by id prefix, or `latest`."""
+    """A run by name, by id prefix, `latest`, or `baseline:NAME`."""
     if problem := name_problem(reference):
         raise InputError(f"The run's name {problem}. List the runs with `evalledger runs`.")
+    if reference.startswith(baselines.PREFIX):
+        return baseline_run(ledger, reference.removeprefix(baselines.PREFIX))
     if (
         run := next(select_runs(ledger), None)
         if reference == LATEST
@@ -110,7 +121,8 @@ def find_run(ledger: Ledger, reference: str) -> Run:
 
 
 def check_name(name: str) -> None:
-    if problem := name_problem(name) or ("is reserved" if name == LATEST else None):
+    is_reserved = name == LATEST or name.startswith(baselines.PREFIX)
+    if problem := name_problem(name) or ("is reserved" if is_reserved else None):
         raise InputError(f"The run name {name!r} {problem}. Choose another with --name.")
 
 

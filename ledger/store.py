@@ -1,10 +1,10 @@
 """The ledger: append events with their payloads, and read them back."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,10 +16,10 @@ from evalledger.ledger.database import Database, insert
 from evalledger.ledger.errors import StoreError
 from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, run_of
 from evalledger.ledger.hashing import digest, link
+from evalledger.ledger.origins import origin_here
 from evalledger.ledger.secret_shapes import Found
 from evalledger.ledger.secrets import Scrubber, scrubber
 from evalledger.ledger.values import dumps, encode, loads
-from evalledger.ledger.version import __version__
 
 T = TypeVar("T")
 
@@ -82,7 +82,10 @@ class Ledger:
     def __init__(self, location: str | Path, *, create: bool = False) -> None:
         self.database = Database(location, create=create)
         self.payloads = blobs.BlobReader(self.database).read
-        self._origin = Origin(os.urandom(16).hex(), f"evalledger {__version__}")
+
+    @cached_property
+    def origin(self) -> Origin:
+        return origin_here()
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +96,7 @@ class Ledger:
     @contextmanager
     def write(self) -> Iterator[Batch]:
         """Gather a batch. It is durable when the block ends; if the block raises, it is dropped."""
-        batch = Batch(self._origin)
+        batch = Batch(self.origin)
         yield batch
         if not batch.events:
             return

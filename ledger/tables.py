@@ -130,6 +130,7 @@ verdicts = Projection(
     reason=sa.Text,
     subject=sa.Text,
 )
+baselines = Projection("baselines", [["name"]], name=sa.Text, run=sa.Text)
 
 PROJECTIONS: dict[type[ev.Fact], Projection] = {
     ev.RunStarted: runs,
@@ -138,4 +139,5 @@ PROJECTIONS: dict[type[ev.Fact], Projection] = {
     ev.GraderDefined: graders,
     ev.ScoringBegan: scorings,
     ev.VerdictGiven: verdicts,
+    ev.BaselineSet: baselines,
 }
