@@ -21,6 +21,8 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     ungraded: int
     not_applicable: int
     agent_failures: int
+    corrected: int  # Trials whose verdict a person overruled.
+    corrected_stale: int  # Of those: under another version of the grader.
 
     def __str__(self) -> str:
         text = f"{self.graded} of {self.trials} graded"
@@ -28,6 +30,10 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
             text += "; " + ", ".join(f"{getattr(self, kind)} {kind}" for kind in MISSING)
         if self.not_applicable:
             text += f", {self.not_applicable} not applicable"
+        if self.corrected:
+            text += f"; {self.corrected} corrected"
+        if self.corrected_stale:
+            text += f", {self.corrected_stale} under another grader version"
         return (
             f"{text}; the agent crashed in {self.agent_failures}" if self.agent_failures else text
         )
@@ -85,6 +91,8 @@ def outcomes(scores: Scores) -> Outcomes:
     counts = Counter(map(scores.standing, scores.trials))
     counts["trials"] = len(scores.trials)
     counts["agent_failures"] = sum(trial.failed for trial in scores.trials)
+    stale = [any(each.stale for each in verdict.by) for verdict in scores.corrections.values()]
+    counts["corrected"], counts["corrected_stale"] = len(stale), sum(stale)
     return Outcomes(**{name: counts[name] for name in Outcomes.__struct_fields__})
 
 

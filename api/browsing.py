@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
 import sqlalchemy as sa
 
 from evalledger.api.settings import Location, open_ledger
 from evalledger.ledger import integrity, tables
+from evalledger.ledger.authors import Authored, author_of
 from evalledger.ledger.database import NoLedger
 from evalledger.ledger.integrity import Verification
 from evalledger.ledger.log import LogEntry, read_log
@@ -15,7 +15,7 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import graders_of
 
 
-class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
+class RunInfo(Authored, frozen=True, kw_only=True):
     run: str
     name: str
     started: str
@@ -35,6 +35,7 @@ def describe_run(store: Ledger, run: Run) -> RunInfo:
     started = run.started
     [(trials,)] = store.rows(sa.select(sa.func.count()).where(tables.trials.c.run == run.id))
     return RunInfo(
+        **author_of(store, run.id),
         run=run.id,
         name=run.name,
         started=timestamp(run.at),

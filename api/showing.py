@@ -7,8 +7,10 @@ import msgspec
 
 from evalledger.analysis.compare import natural
 from evalledger.api.browsing import RunInfo, describe_run
+from evalledger.api.correcting import CorrectionInfo, corrections_of
 from evalledger.api.settings import Location, open_ledger
 from evalledger.ledger import tables
+from evalledger.ledger.authors import Authored, author, author_of
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import TYPE_NAMES, TrialEnded
 from evalledger.ledger.log import steps_of
@@ -20,10 +22,12 @@ from evalledger.ledger.runs import (
     suite_of,
     timestamp,
     trial_ended,
+    trials_of_task,
 )
+from evalledger.ledger.scores import Corrected, GraderRef, VerdictRow
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import decode
-from evalledger.ledger.verdicts import graders_of, own_grader, scores_of, verdicts_of
+from evalledger.ledger.verdicts import graders_of, own_grader, scores_of, standing_verdicts
 
 _EVENT_ID = re.compile(r"([0-9a-f]{8,32})(?:\.(\d+))?")
 
@@ -34,6 +38,7 @@ class TrialLine(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     status: str
     score: float | None  # Under the run's own grader.
+    corrected: bool
     tool_calls: int | None
 
 
@@ -47,10 +52,12 @@ class VerdictView(msgspec.Struct, frozen=True, kw_only=True):
     grader_version: str
     status: str
     score: float | None
-    reason: str | None
+    reason: str | None  # The grader's own.
+    corrected: bool
+    was: float | None  # The grader's own score, where it was corrected.
 
 
-class TrialView(msgspec.Struct, frozen=True, kw_only=True):
+class TrialView(Authored, frozen=True, kw_only=True):
     """Values are as stored: JSON, in which other Python values stay packed."""
 
     id: str
@@ -73,13 +80,14 @@ class TrialView(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None
     latency_ms: float | None
     verdicts: list[VerdictView]
+    corrections: list[CorrectionInfo]
 
 
 class TaskView(msgspec.Struct, frozen=True):
     trials: list[TrialView]
 
 
-class EventView(msgspec.Struct, frozen=True, kw_only=True):
+class EventView(Authored, frozen=True, kw_only=True):
     id: str
     position: int
     at: str
@@ -91,16 +99,31 @@ def _payload(store: Ledger, blob: str | None) -> Any:
     return decode(next(store.payloads([blob]))) if blob else None
 
 
+def _verdict_view(store: Ledger, grader: GraderRef, verdict: VerdictRow) -> VerdictView:
+    own = verdict.was if isinstance(verdict, Corrected) else verdict
+    return VerdictView(
+        grader=grader.name,
+        grader_version=grader.version,
+        status=verdict.status,
+        score=verdict.score,
+        reason=store.load(own.reason, str) if own and own.reason else None,
+        corrected=own is not verdict,
+        was=own.score if own and own is not verdict else None,
+    )
+
+
 def _trial_views(store: Ledger, run: Run, trial_ids: list[str]) -> TaskView:
     tasks = suite_of(store, run)
     verdicts = {
-        g: verdicts_of(store, run.id, g.version) for g in dict.fromkeys(graders_of(store, run))
+        g: standing_verdicts(store, run.id, g) for g in dict.fromkeys(graders_of(store, run))
     }
+    corrections = list(corrections_of(store, run))
 
     def view(trial_id: str) -> TrialView:
         trial = trial_ended(store, trial_id)
         transcript = _payload(store, trial.transcript) or {}
         return TrialView(
+            **author_of(store, trial_id),
             id=trial_id,
             run=run.name,
             suite_version=run.started.suite_version,
@@ -121,16 +144,11 @@ def _trial_views(store: Ledger, run: Run, trial_ids: list[str]) -> TaskView:
             cost_usd=trial.cost_usd,
             latency_ms=trial.latency_ms,
             verdicts=[
-                VerdictView(
-                    grader=grader.name,
-                    grader_version=grader.version,
-                    status=verdict.status,
-                    score=verdict.score,
-                    reason=store.load(verdict.reason, str) if verdict.reason else None,
-                )
+                _verdict_view(store, grader, verdict)
                 for grader, given in verdicts.items()
                 if (verdict := given.get(trial_id))
             ],
+            corrections=[found for found in corrections if found.trial == trial_id],
         )
 
     return TaskView([view(trial_id) for trial_id in trial_ids])
@@ -144,7 +162,11 @@ def _event(store: Ledger, target: str) -> TaskView | EventView | None:
     if len(found) > 1:
         raise InputError(f"{target} starts several event ids. Give more of the id.")
     position, event_id, envelope = found[0]
-    event, at = envelope.event, timestamp(envelope.at)
+    event = envelope.event
+    about: dict[str, Any] = author(store, envelope.origin) | {
+        "position": position,
+        "at": timestamp(envelope.at),
+    }
     if address[2] is not None:
         steps = (
             steps_of(store, event.transcript)
@@ -154,18 +176,12 @@ def _event(store: Ledger, target: str) -> TaskView | EventView | None:
         if int(address[2]) >= len(steps):
             raise InputError(f"Event {address[1]} has {len(steps)} steps, counted from 0.")
         step = steps[int(address[2])]
-        return EventView(
-            id=f"{event_id}.{address[2]}",
-            position=position,
-            at=at,
-            type=step.pop("type"),
-            data=step,
-        )
+        return EventView(id=f"{event_id}.{address[2]}", type=step.pop("type"), data=step, **about)
     if isinstance(event, TrialEnded):
         return _trial_views(store, load_run(store, event.run), [event_id])
     data = msgspec.structs.asdict(event)
     data |= {field: _payload(store, data[field]) for field in event.blobs}
-    return EventView(id=event_id, position=position, at=at, type=TYPE_NAMES[type(event)], data=data)
+    return EventView(id=event_id, type=TYPE_NAMES[type(event)], data=data, **about)
 
 
 def show(
@@ -179,26 +195,20 @@ def show(
             if event := _event(store, target):
                 return event
             raise
+        if task is not None:
+            return _trial_views(store, run, [t.id for t in trials_of_task(store, run, task, index)])
         scores = scores_of(store, run, own_grader(store, run))
-        trials = sorted(scores.trials, key=lambda trial: (natural(trial.task_id), trial.index))
-        if task is None:
-            lines = [
-                TrialLine(
-                    id=trial.id,
-                    task_id=trial.task_id,
-                    index=trial.index,
-                    status=scores.standing(trial),
-                    score=verdict.score if (verdict := scores.verdicts.get(trial.id)) else None,
-                    tool_calls=trial.tool_calls,
-                )
-                for trial in trials
-            ]
-            return RunView(run=describe_run(store, run), trials=lines)
-        chosen = [t.id for t in trials if t.task_id == str(task) and index in (None, t.index)]
-        if not chosen:
-            which = "trial" if index is None else f"trial {index}"
-            raise InputError(
-                f"Run {run.name} has no {which} of task {task!r}. List its trials with "
-                f"`evalledger show {run.name}`."
+        corrected = scores.corrections
+        lines = [
+            TrialLine(
+                id=trial.id,
+                task_id=trial.task_id,
+                index=trial.index,
+                status=scores.standing(trial),
+                score=verdict.score if (verdict := scores.verdicts.get(trial.id)) else None,
+                corrected=trial.id in corrected,
+                tool_calls=trial.tool_calls,
             )
-        return _trial_views(store, run, chosen)
+            for trial in sorted(scores.trials, key=lambda t: (natural(t.task_id), t.index))
+        ]
+        return RunView(run=describe_run(store, run), trials=lines)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import evalledger as api
-from evalledger.cli import text
+from evalledger.cli import audit, text
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
 from evalledger.cli.recordings import recordings
 
@@ -245,6 +245,8 @@ def rebuild(**options: Any) -> Output:
 
 
 cli.add_command(recordings)
+for command in audit.COMMANDS:
+    cli.add_command(command)
 
 
 def main() -> None:

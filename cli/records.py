@@ -6,7 +6,9 @@ from typing import Any
 
 from evalledger.api.browsing import RunInfo
 from evalledger.api.showing import EventView, RunView, TaskView, TrialView
+from evalledger.cli.audit_text import score, who
 from evalledger.cli.text import Lines, brief, known, table, version
+from evalledger.ledger.authors import Authored
 from evalledger.ledger.hashing import short
 from evalledger.ledger.log import STEP_TYPES, LogEntry
 
@@ -20,6 +22,7 @@ def runs(listed: list[RunInfo]) -> Lines:
             run.name,
             short(run.run),
             run.started,
+            *who(run),
             run.trials if run.finished else f"{run.trials} of {run.planned}, unfinished",
             run.tool_mode or "imported",
             short(run.config_hash or "unknown"),
@@ -27,7 +30,8 @@ def runs(listed: list[RunInfo]) -> Lines:
         )
         for run in listed
     ]
-    yield from table([("NAME", "ID", "STARTED", "TRIALS", "TOOLS", "CONFIG", "GRADERS"), *rows], "")
+    header = "NAME ID STARTED WHO COMMIT TRIALS TOOLS CONFIG GRADERS"
+    yield from table([header.split(), *rows], "")
 
 
 def _step(kind: str, step: dict[str, Any], limit: int) -> str:
@@ -67,11 +71,18 @@ def log(entries: Iterable[LogEntry]) -> Lines:
             short(entry.run or "-").ljust(12),
             f"task={entry.task_id} " if entry.task_id else "",
         )
-        yield f"{entry.position:>6} {address:<16} {entry.at} {run} {entry.type:<15} {task}{what}"
+        when = " ".join((entry.at, *who(entry)))
+        yield f"{entry.position:>6} {address:<16} {when} {run} {entry.type:<15} {task}{what}"
+
+
+def _by(author: Authored) -> str:
+    actor, commit = who(author)
+    return f"by {actor}" + (f" at commit {commit}" if author.commit else "")
 
 
 def _trial(t: TrialView) -> Lines:
     yield f"Trial {short(t.id)}: run {t.run}, task {t.task_id}, index {t.index}, {t.outcome}"
+    yield f"  run {_by(t)}"
     yield (
         f"  suite {short(t.suite_version)}, config {short(t.config_hash or 'unknown')}, seed "
         f"{known(t.seed)}, tools {t.tool_mode or 'imported'}, cost {known(t.cost_usd, '${:.4f}')}, "
@@ -88,14 +99,19 @@ def _trial(t: TrialView) -> Lines:
         (label, brief(value, 900)) for label, value in ends.items() if value not in (None, {})
     )
     for verdict in t.verdicts:
-        score = verdict.status if verdict.score is None else f"{verdict.score:g}"
-        yield f"  {version(verdict.grader, verdict.grader_version)}: {score}"
+        was = f", corrected from {score(verdict.was)}" if verdict.corrected else ""
+        grader = version(verdict.grader, verdict.grader_version)
+        yield f"  {grader}: {score(verdict.score, verdict.status)}{was}"
         yield from (f"      {line}" for line in (verdict.reason or "").splitlines())
+    for c in t.corrections:
+        stale = ", though the grader has changed" if c.changed_to and c.state == "standing" else ""
+        yield f"  Correction of {c.grader} to {c.score:g} {_by(c)}, {c.at} ({c.state}{stale}):"
+        yield from (f"      {line}" for line in c.reason.splitlines())
 
 
 def shown(view: RunView | TaskView | EventView) -> Lines:
     if isinstance(view, EventView):
-        yield f"Event {view.id}: {view.type}, at position {view.position}, {view.at}"
+        yield f"Event {view.id}: {view.type}, at position {view.position}, {view.at}, {_by(view)}"
         yield json.dumps(view.data, indent=2, ensure_ascii=False)
     elif isinstance(view, TaskView):
         for trial in view.trials:
@@ -106,7 +122,7 @@ def shown(view: RunView | TaskView | EventView) -> Lines:
             (
                 t.task_id,
                 t.index,
-                t.status if t.score is None else f"{t.score:g}",
+                score(t.score, t.status) + " (corrected)" * t.corrected,
                 known(t.tool_calls),
                 short(t.id),
             )

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalledger.graders.combine import COMBINED, combination, combine
+from evalledger.graders.combine import COMBINED, combination
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
 from evalledger.ledger.definitions import IMPORTED, Member
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import Run, trials_of
-from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.scores import GraderRef, combine
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
 from evalledger.ledger.verdicts import begin_scoring, define, definition_of, verdicts_of

@@ -166,6 +166,28 @@ class VerdictGiven(Fact, frozen=True, kw_only=True, tag="verdict_given.v1"):
     subject: str | None = None  # Hash of all that the grader could see: the cache key.
 
 
+class CorrectionMade(Fact, frozen=True, kw_only=True, tag="correction_made.v1"):
+    """A person who had seen a verdict overruled it. It holds for every version of `grader`."""
+
+    blobs = ("reason",)
+
+    run: str
+    trial: str
+    grader: str
+    grader_version: str
+    score: float
+    reason: str
+
+
+class CorrectionRevoked(Fact, frozen=True, kw_only=True, tag="correction_revoked.v1"):
+    blobs = ("reason",)
+
+    run: str
+    trial: str
+    correction: str
+    reason: str | None = None
+
+
 class BaselineSet(Fact, frozen=True, kw_only=True, tag="baseline_set.v1"):
     run: str
     name: str
@@ -218,6 +240,8 @@ Event = (
     | GraderDefined
     | ScoringBegan
     | VerdictGiven
+    | CorrectionMade
+    | CorrectionRevoked
     | BaselineSet
     | PolicySet
     | GateOverruled

@@ -1,14 +1,24 @@
 """The events of a ledger, steps included, filtered across runs."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any, get_args
 
 import msgspec
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
+from evalledger.ledger.authors import Authored, author
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import TYPE_NAMES, TrialEnded, VerdictGiven, run_of, type_name
+from evalledger.ledger.events import (
+    TYPE_NAMES,
+    CorrectionMade,
+    CorrectionRevoked,
+    TrialEnded,
+    VerdictGiven,
+    run_of,
+    type_name,
+)
 from evalledger.ledger.runs import Run, select_runs, starts_with, timestamp
 from evalledger.ledger.steps import Step
 from evalledger.ledger.store import Ledger
@@ -16,9 +26,10 @@ from evalledger.ledger.values import decode
 
 STEP_TYPES = [type_name(kind) for kind in get_args(Step)]
 EVENT_TYPES = [*TYPE_NAMES.values(), *STEP_TYPES]
+Judgement = VerdictGiven | CorrectionMade | CorrectionRevoked
 
 
-class LogEntry(msgspec.Struct, frozen=True, kw_only=True):
+class LogEntry(Authored, frozen=True, kw_only=True):
     """A step has the position of its trial, and the id `TRIAL.N`."""
 
     position: int
@@ -47,7 +58,9 @@ def _grader_filter(version: str) -> sa.ColumnElement[bool]:
     rows = (
         sa.select(p.c.position).where(starts_with(p.c.grader_version, version)) for p in sources
     )
-    return events.position.in_(sa.union_all(*rows)) | (events.type == "gate_decided")
+    return events.position.in_(sa.union_all(*rows)) | events.type.in_(
+        ["gate_decided", "correction_made"]
+    )
 
 
 def steps_of(ledger: Ledger, transcript: str) -> list[dict[str, Any]]:
@@ -82,19 +95,17 @@ def read_log(
     if grader_version is not None:
         where.append(_grader_filter(grader_version))
 
+    author_from = cache(partial(author, ledger))
     task_of: dict[str, str] = {}  # By trial, for the run whose verdicts are being read.
     for position, event_id, envelope in ledger.events(*where):
         event = envelope.event
-        if isinstance(event, VerdictGiven) and event.trial not in task_of:
+        judged = event if isinstance(event, Judgement) else None
+        if judged and judged.trial not in task_of:
             trials = tables.trials.c
             task_of = dict(
-                ledger.rows(sa.select(trials.id, trials.task_id).where(trials.run == event.run))
+                ledger.rows(sa.select(trials.id, trials.task_id).where(trials.run == judged.run))
             )
-        task_id = (
-            task_of.get(event.trial)
-            if isinstance(event, VerdictGiven)
-            else getattr(event, "task_id", None)
-        )
+        task_id = task_of.get(judged.trial) if judged else getattr(event, "task_id", None)
         if task not in (None, task_id) or not getattr(event, "grader_version", "").startswith(
             grader_version or ""
         ):
@@ -106,6 +117,7 @@ def read_log(
         for entry_id, kind, data in found:
             if kind in wanted:
                 yield LogEntry(
+                    **author_from(envelope.origin),
                     position=position,
                     id=entry_id,
                     at=timestamp(envelope.at),

@@ -148,6 +148,20 @@ def trials_of(ledger: Ledger, run: Run) -> list[TrialRow]:
     return list(first.values())
 
 
+def trials_of_task(ledger: Ledger, run: Run, task: str, index: int | None) -> list[TrialRow]:
+    """All of a task's trials by index, or the one named."""
+    found = [
+        t for t in trials_of(ledger, run) if t.task_id == str(task) and index in (None, t.index)
+    ]
+    if not found:
+        which = "trial" if index is None else f"trial {index}"
+        raise InputError(
+            f"Run {run.name} has no {which} of task {task!r}. List its trials with "
+            f"`evalledger show {run.name}`."
+        )
+    return sorted(found, key=lambda trial: trial.index)
+
+
 def trial_ended(ledger: Ledger, trial_id: str) -> TrialEnded:
     [(_, _, envelope)] = ledger.events(tables.events.c.id == trial_id)
     assert isinstance(envelope.event, TrialEnded)

@@ -36,6 +36,19 @@ class VerdictRow(msgspec.Struct, frozen=True, gc=False):
     reason: str | None = None  # A blob.
 
 
+class Correction(msgspec.Struct, frozen=True):
+    id: str
+    grader: str
+    stale: bool  # It was made under another version of the grader.
+
+
+class Corrected(VerdictRow, frozen=True):
+    """A verdict that a person overruled, or that combines one. It is never stored."""
+
+    was: VerdictRow | None = None
+    by: tuple[Correction, ...] = ()
+
+
 class GraderRef(msgspec.Struct, frozen=True):
     name: str
     version: str
@@ -60,7 +73,17 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     reads_tags: bool  # If the grader does, a task with other tags is judged otherwise.
     tasks: dict[str, PinnedTask]
     trials: list[TrialRow]
-    verdicts: dict[str, VerdictRow]  # By trial id.
+    verdicts: dict[str, VerdictRow]  # By trial id, with corrections applied.
+
+    @property
+    def corrections(self) -> dict[str, Corrected]:
+        """The verdicts that are not the grader's own, by trial id."""
+        verdicts = ((trial.id, self.verdicts.get(trial.id)) for trial in self.trials)
+        return {trial: verdict for trial, verdict in verdicts if isinstance(verdict, Corrected)}
+
+    def uncorrected(self) -> "Scores":
+        own = {t: v.was if isinstance(v, Corrected) else v for t, v in self.verdicts.items()}
+        return msgspec.structs.replace(self, verdicts={t: v for t, v in own.items() if v})
 
     def standing(self, trial: TrialRow) -> str:
         """The trial's outcome, or for a completed one the status of its verdict."""
@@ -74,6 +97,20 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
             verdict = self.verdicts.get(trial.id)
             if verdict is not None and verdict.score is not None:
                 yield trial, verdict.score
+
+
+def combine(required: dict[str, VerdictRow | None]) -> tuple[Status, float | None, str | None]:
+    """The lowest score of the graders that apply. A score of 0 outranks an ungraded one, since
+    nothing that the other might have said could change it."""
+    scores = {name: v.score for name, v in required.items() if v and v.score is not None}
+    ungraded = [name for name, v in required.items() if v is None or v.status == "ungraded"]
+    lowest = min(scores.values(), default=None)
+    if ungraded and lowest != 0:
+        return "ungraded", None, f"Not graded by {', '.join(ungraded)}"
+    if lowest is None:
+        return "not_applicable", None, None
+    failed = [name for name, score in scores.items() if score < 1]
+    return "graded", lowest, f"Failed {', '.join(failed)}" if failed else None
 
 
 def snapshot_changes(

@@ -7,27 +7,28 @@ import msgspec
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
+from evalledger.ledger.corrections import overrule, recombine, standing_corrections
 from evalledger.ledger.database import chunks
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
-from evalledger.ledger.scores import MISSING, GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.scores import MISSING, Corrected, GraderRef, Scores, TrialRow, VerdictRow
 from evalledger.ledger.snapshots import snapshots_of
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Batch, Ledger
 
 
-def _scorings(ledger: Ledger, *runs: Run) -> Sequence[Any]:
+def _scorings(ledger: Ledger, *run_ids: str) -> Sequence[Any]:
     """Oldest first."""
     c = tables.scorings.c
     query = sa.select(c.grader, c.grader_version, c.headline)
-    return ledger.rows(query.where(c.run.in_([run.id for run in runs])).order_by(c.at, c.id))
+    return ledger.rows(query.where(c.run.in_(run_ids)).order_by(c.at, c.id))
 
 
 def graders_of(ledger: Ledger, *runs: Run, headline: bool = False) -> list[GraderRef]:
     """The graders that have scored any of these runs, oldest use first, with repeats."""
-    rows = _scorings(ledger, *runs)
+    rows = _scorings(ledger, *(run.id for run in runs))
     return [GraderRef(r.grader, r.grader_version) for r in rows if r.headline or not headline]
 
 
@@ -83,7 +84,7 @@ def begin_scoring(
     ledger: Ledger, batch: Batch, run: Run, grader: GraderRef, headline: bool
 ) -> None:
     """Make this the run's latest version of its name, and its latest headline, unless it is."""
-    earlier = _scorings(ledger, run)
+    earlier = _scorings(ledger, run.id)
     latest = [[row for row in earlier if row.grader == grader.name][-1:]]
     if headline:
         latest.append([row for row in earlier if row.headline][-1:])
@@ -107,9 +108,24 @@ def _settled(ledger: Ledger, key: str, *where: sa.ColumnElement[bool]) -> dict[s
 
 
 def verdicts_of(ledger: Ledger, run_id: str, version: str) -> dict[str, VerdictRow]:
-    """By trial id."""
+    """The grader's own, by trial id."""
     c = tables.verdicts.c
     return _settled(ledger, "trial", c.run == run_id, c.grader_version == version)
+
+
+def _required(ledger: Ledger, version: str) -> list[GraderRef]:
+    members = definition_of(ledger, version).members
+    return [GraderRef(m.name, m.version) for m in members if m.role == "required"]
+
+
+def standing_verdicts(ledger: Ledger, run_id: str, grader: GraderRef) -> dict[str, VerdictRow]:
+    """With corrections applied. One of a whole combination outranks those of its members."""
+    verdicts = verdicts_of(ledger, run_id, grader.version)
+    if standing := standing_corrections(ledger, run_id):
+        members = _required(ledger, grader.version)
+        recombine(verdicts, {m.name: standing_verdicts(ledger, run_id, m) for m in members})
+        overrule(verdicts, grader, standing)
+    return verdicts
 
 
 def cached_verdicts(ledger: Ledger, subjects: Iterable[str]) -> dict[str, VerdictRow]:
@@ -140,7 +156,7 @@ def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
         finished=run.finished,
         grader=grader,
         reads_tags=grader is not None and _reads_tags(ledger, grader.version),
-        verdicts=verdicts_of(ledger, run.id, grader.version) if grader else {},
+        verdicts=standing_verdicts(ledger, run.id, grader) if grader else {},
         tasks=suite_of(ledger, run),
         trials=trials_of(ledger, run),
     )
@@ -148,7 +164,7 @@ def scores_of(ledger: Ledger, run: Run, grader: GraderRef | None) -> Scores:
 
 def under(ledger: Ledger, scores: Scores, grader: GraderRef) -> Scores:
     """The same trials as `scores`, under another grader."""
-    verdicts = verdicts_of(ledger, scores.run_id, grader.version)
+    verdicts = standing_verdicts(ledger, scores.run_id, grader)
     return msgspec.structs.replace(scores, grader=grader, verdicts=verdicts)
 
 
@@ -156,17 +172,23 @@ class Reasons:
     """Why trials did not pass. For a combination: the reasons of the members that they failed."""
 
     def __init__(self, ledger: Ledger, run_id: str, version: str) -> None:
-        members = [m for m in definition_of(ledger, version).members if m.role == "required"]
-        versions = {f"{m.name}: ": m.version for m in members} or {"": version}
+        used = [row.grader for row in _scorings(ledger, run_id) if row.grader_version == version]
         self._ledger = ledger
-        self._verdicts = {name: verdicts_of(ledger, run_id, v) for name, v in versions.items()}
+        self._own = standing_verdicts(ledger, run_id, GraderRef("".join(used[-1:]), version))
+        self._members = {
+            f"{m.name}: ": standing_verdicts(ledger, run_id, m) for m in _required(ledger, version)
+        }
 
     def of(self, trial: str) -> str | None:
+        own = self._own.get(trial)
+        by_members = self._members and not (isinstance(own, Corrected) and own.reason)
         reasons = []
-        for name, verdicts in self._verdicts.items():
+        for name, verdicts in (self._members if by_members else {"": self._own}).items():
             verdict = verdicts.get(trial)
             if verdict and verdict.status != "not_applicable" and verdict.score != 1:
                 text = self._ledger.load(verdict.reason, str) if verdict.reason else None
+                if isinstance(verdict, Corrected):
+                    text = f"(corrected) {text}"
                 if text or name:
                     reasons.append(
                         name + (text or ("failed" if verdict.score is not None else "ungraded"))

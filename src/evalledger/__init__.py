@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evalledger.analysis.intervals import paired
     from evalledger.api.browsing import log, rebuild, runs, verify
     from evalledger.api.continuing import continue_run
+    from evalledger.api.correcting import correct, corrections
     from evalledger.api.demo import demo
     from evalledger.api.gating import gate
     from evalledger.api.importing import import_run
@@ -78,6 +79,8 @@ __all__ = [
     "command_agent",
     "compare",
     "continue_run",
+    "correct",
+    "corrections",
     "cost_budget",
     "current_trial",
     "demo",
@@ -120,6 +123,7 @@ _MODULES = {
     "analysis.intervals": ["paired"],
     "api.browsing": ["log", "rebuild", "runs", "verify"],
     "api.continuing": ["continue_run"],
+    "api.correcting": ["correct", "corrections"],
     "api.demo": ["demo"],
     "api.gating": ["gate"],
     "api.importing": ["import_run"],

@@ -1,0 +1,151 @@
+"""`correct` and `corrections`."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from evalledger.api.choosing import not_scored
+from evalledger.api.settings import Location, open_ledger
+from evalledger.ledger.authors import Authored, author
+from evalledger.ledger.corrections import correction_events, standing_corrections
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import CorrectionMade, CorrectionRevoked
+from evalledger.ledger.runs import Run, find_run, select_runs, timestamp, trials_of, trials_of_task
+from evalledger.ledger.scores import GraderRef, TrialRow
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.verdicts import find_grader, own_grader, verdicts_of
+
+
+class CorrectionInfo(Authored, frozen=True, kw_only=True):
+    id: str
+    at: str
+    run: str
+    name: str
+    trial: str
+    task_id: str
+    index: int
+    grader: str
+    grader_version: str  # The one that was overruled.
+    was: float | None  # Its score, if it gave one.
+    score: float
+    reason: str
+    state: Literal["standing", "replaced", "revoked"]
+    changed_to: str | None  # The grader's latest version on this run, if that is another.
+
+
+def corrections_of(store: Ledger, run: Run) -> Iterator[CorrectionInfo]:
+    if not (stored := correction_events(store, run.id)):
+        return
+    trials = {trial.id: trial for trial in trials_of(store, run)}
+    standing = {event_id for event_id, _ in standing_corrections(store, run.id).values()}
+    revoked = {e.event.correction for _, e in stored if isinstance(e.event, CorrectionRevoked)}
+    versions = {e.event.grader_version for _, e in stored if isinstance(e.event, CorrectionMade)}
+    verdicts = {version: verdicts_of(store, run.id, version) for version in versions}
+    for name, envelope in stored:
+        if isinstance(event := envelope.event, CorrectionMade):
+            was = verdicts[event.grader_version].get(event.trial)
+            latest = find_grader(store, event.grader, run).version
+            yield CorrectionInfo(
+                **author(store, envelope.origin),
+                id=name,
+                at=timestamp(envelope.at),
+                run=run.id,
+                name=run.name,
+                trial=event.trial,
+                task_id=trials[event.trial].task_id,
+                index=trials[event.trial].index,
+                grader=event.grader,
+                grader_version=event.grader_version,
+                was=was.score if was else None,
+                score=event.score,
+                reason=store.load(event.reason, str),
+                state="standing"
+                if name in standing
+                else "revoked"
+                if name in revoked
+                else "replaced",
+                changed_to=latest if latest != event.grader_version else None,
+            )
+
+
+def corrections(run: str | None = None, *, ledger: Location = None) -> list[CorrectionInfo]:
+    """Every correction of a run, or of all runs, oldest first within each."""
+    with open_ledger(ledger) as store:
+        runs = [*select_runs(store)][::-1] if run is None else [find_run(store, run)]
+        return [found for each in runs for found in corrections_of(store, each)]
+
+
+def _one_trial(store: Ledger, run: Run, task: str, index: int | None) -> TrialRow:
+    trial, *others = trials_of_task(store, run, task, index)
+    if others:
+        indexes = ", ".join(str(each.index) for each in (trial, *others))
+        raise InputError(f"Task {task} has trials {indexes}. Give the index of one after the task.")
+    if trial.outcome != "completed":
+        way_on = "evalledger continue" if trial.outcome == "unreplayable" else "evalledger run"
+        raise InputError(
+            f"Trial {trial.index} of task {task} is {trial.outcome}, so it has no verdict to "
+            f"correct. Get one with `{way_on}`."
+        )
+    return trial
+
+
+def _revoke(store: Ledger, run: Run, trial: TrialRow, name: str | None, reason: str) -> str:
+    standing = standing_corrections(store, run.id)
+    found = {g: event_id for (g, t), (event_id, _) in standing.items() if t == trial.id}
+    chosen = [event_id for grader, event_id in found.items() if name in (None, grader)]
+    if len(chosen) != 1:
+        raise InputError(
+            f"That trial has corrections of {', '.join(found)}. Name one with --grader."
+            if found
+            else f"That trial has no correction to revoke. See `evalledger corrections {run.name}`."
+        )
+    with store.write() as batch:
+        why = batch.put(reason) if reason else None
+        batch.add(CorrectionRevoked(run=run.id, trial=trial.id, correction=chosen[0], reason=why))
+    return chosen[0]
+
+
+def _own_latest(store: Ledger, run: Run) -> GraderRef:
+    if (own := own_grader(store, run)) is None:
+        raise not_scored(store, None, run)
+    return find_grader(store, own.name, run)
+
+
+def correct(
+    run: str,
+    task: str,
+    index: int | None = None,
+    *,
+    score: float | None = None,
+    reason: str | None = None,
+    grader: str | None = None,
+    revoke: bool = False,
+    ledger: Location = None,
+) -> CorrectionInfo:
+    """Overrule one verdict of the run's headline grader, or of the stored grader named; or revoke
+    the correction. True and False are the scores 1 and 0."""
+    reason = (reason or "").strip()
+    if revoke == (score is not None):
+        raise InputError("Give one of --pass, --fail, --score S and --revoke.")
+    if score is not None and not 0 <= score <= 1:
+        raise InputError(f"The score is {score}. Give a number from 0 to 1.")
+    if not (reason or revoke):
+        raise InputError("A correction needs a reason. Say why the verdict is wrong with --reason.")
+    with open_ledger(ledger) as store:
+        found = find_run(store, run)
+        trial = _one_trial(store, found, task, index)
+        ref = find_grader(store, grader, found) if grader else _own_latest(store, found)
+        if score is None:
+            event_id = _revoke(store, found, trial, ref.name if grader else None, reason)
+        else:
+            with store.write() as batch:
+                event_id = batch.add(
+                    CorrectionMade(
+                        run=found.id,
+                        trial=trial.id,
+                        grader=ref.name,
+                        grader_version=ref.version,
+                        score=float(score),
+                        reason=batch.put(reason),
+                    )
+                )
+        return next(info for info in corrections_of(store, found) if info.id == event_id)
