@@ -2,38 +2,31 @@
 
 The score moves from A to B in steps, each of which changes one thing:
 
-    suite    to the tasks that both runs share, unchanged
-    grader   to the other grader, on the very same trials
-    agent    to the other run, under one grader, on the same tasks
-    missing  whatever is left, which comes from trials that one view could not score
+    suite        to the tasks that both runs share, unchanged
+    grader       to the other grader, on the very same trials
+    agent        to the other run, under one grader, on the same tasks
+    missing      to the rest of B's score, which comes from trials that one view could not score
+    corrections  from the graders' own verdicts, which the steps above use, to the corrected ones
 """
-
-from difflib import unified_diff
 
 import msgspec
 
-from evalledger.analysis.compare import PairBy, difference, notes_on, pair
+from evalledger.analysis.changes import Change, Confounder, Differences, confounders, is_same_agent
+from evalledger.analysis.compare import PairBy, Pairing, difference, notes_on, pair
 from evalledger.analysis.intervals import Paired
-from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
+from evalledger.analysis.report import Outcomes, mean, outcomes, pass_rate, task_means
 from evalledger.analysis.wording import percent, points, span
-from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.scores import Scores, by_task, filled
 
 _NIL = 1e-12
+_GRAIN = 2.0**-50  # Multiples of this add up with no rounding, in any order.
 _CAUSES = {
     "suite": "the suite",
     "grader": "the grader",
-    "agent": "the agent",
     "missing": "missing trials",
     "corrections": "corrections",
 }
-
-
-class Change(msgspec.Struct, frozen=True):
-    of: str  # "agent" or "grader".
-    part: str
-    diff: str
 
 
 class View(Outcomes, frozen=True, kw_only=True):
@@ -57,29 +50,18 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     missing: float
     corrections: float
     agent_ci: tuple[float, float] | None
+    within_noise: bool  # The agent's part cannot be told from luck.
     dropped: list[str]
     added: list[str]
     changed: list[str]
+    task_changes: dict[str, list[str]]  # The fields that changed, by task id.
     changes: list[Change]
+    confounders: list[Confounder]
     notes: list[str]
 
 
-def changes(of: str, old: Definition, new: Definition) -> list[Change]:
-    """The parts whose text differs. One whose text is the same changed only through another."""
-    found = []
-    for label in old.parts | new.parts:
-        before, after = old.parts.get(label), new.parts.get(label)
-        if before and after and before.hash == after.hash:
-            continue
-        lines = [str(part.text or "").splitlines() if part else [] for part in (before, after)]
-        diff = "\n".join(list(unified_diff(lines[0], lines[1], lineterm="", n=2))[2:])
-        if diff or (label.startswith(("file ", "value ", "environment ")) and not any(lines)):
-            found.append(Change(of, label, diff or "(changed; its text is not stored)"))
-    return found
-
-
-def _view(scores: Scores, means: dict[str, float]) -> View:
-    if not means or scores.grader is None:
+def _view(scores: Scores) -> View:
+    if (rate := pass_rate(scores)) is None or scores.grader is None:
         raise InputError(f"Run {scores.name} has no score to explain: {outcomes(scores)}.")
     return View(
         **msgspec.structs.asdict(outcomes(scores)),
@@ -87,7 +69,7 @@ def _view(scores: Scores, means: dict[str, float]) -> View:
         name=scores.name,
         grader=scores.grader.name,
         grader_version=scores.grader.version,
-        pass_rate=mean(list(means.values())),
+        pass_rate=rate,
     )
 
 
@@ -112,66 +94,82 @@ def _agent_effect(a: Scores, b: Scores, tasks: list[str]) -> Paired | None:
     return difference(a, b, loss, gain, tasks)
 
 
-def _summary(a: View, b: View, parts: dict[str, float], noise: str) -> str:
-    total = b.pass_rate - a.pass_rate
-    moved = f"went from {percent(a.pass_rate)} to {percent(b.pass_rate)} ({points(total)} points)"
-    causes = sorted((name for name in parts if parts[name]), key=lambda name: -abs(parts[name]))
-    if not causes:
-        return f"The score stayed at {percent(a.pass_rate)}."
-    named = {name: _CAUSES[name] + noise * (name == "agent") for name in causes}
-    if len(causes) == 1:
-        return f"The score {moved}, all of it from {named[causes[0]]}."
-    return (
-        f"The score {moved}: "
-        + ", ".join(f"{points(parts[n])} from {named[n]}" for n in causes)
-        + "."
-    )
-
-
-def explain(
-    a: Scores, b: Scores, bridge: Scores, what_changed: list[Change], pair_by: PairBy = "content"
-) -> Explanation:
-    """`bridge` is one of the two runs under the other's grader."""
-    old, new = task_means(a), task_means(b)
-    view_a, view_b = _view(a, old), _view(b, new)
-    pairing = pair(a, b, pair_by)
-    total = view_b.pass_rate - view_a.pass_rate
+def _split(
+    a: Scores, b: Scores, bridge: Scores, pairing: Pairing
+) -> tuple[dict[str, float], Paired | None]:
+    """The first four parts."""
+    old, new, middle = task_means(a), task_means(b), task_means(bridge)
+    total = mean(list(new.values())) - mean(list(old.values())) if old and new else 0.0
     on_shared = [[means[t] for t in pairing.shared if t in means] for means in (old, new)]
     suite = total - (mean(on_shared[1]) - mean(on_shared[0])) if all(on_shared) else total
     if pairing.shared and not all(on_shared):
         suite = 0.0  # Tasks are shared, but one side has scored none of them.
 
-    middle = task_means(bridge)
-    core = {task for task in pairing.shared if task in old and task in new and task in middle}
-    tasks = [task for task in pairing.shared if task in core]
+    tasks = [task for task in pairing.shared if task in old and task in new and task in middle]
     if bridge.run_id == a.run_id:
-        grader, agent = _grader_effect(a, bridge, core), _agent_effect(bridge, b, tasks)
+        grader, agent = _grader_effect(a, bridge, set(tasks)), _agent_effect(bridge, b, tasks)
     else:
-        grader, agent = _grader_effect(bridge, b, core), _agent_effect(a, bridge, tasks)
+        grader, agent = _grader_effect(bridge, b, set(tasks)), _agent_effect(a, bridge, tasks)
     parts = {"suite": suite, "grader": grader, "agent": agent.delta if agent else 0.0}
-    parts |= {"missing": total - sum(parts.values()), "corrections": 0.0}
-    parts = {name: part if abs(part) > _NIL else 0.0 for name, part in parts.items()}
+    return parts | {"missing": total - sum(parts.values())}, agent
 
+
+def _agent_cause(
+    ci: tuple[float, float] | None, noise: bool, is_same: bool, others: list[Confounder]
+) -> str:
+    rivals = list(dict.fromkeys(f"the changed {c.kind}" for c in others if c.part == "agent"))
+    if is_same and noise and not rivals:
+        return "luck (the agent's config is the same in both runs)"
+    first = ["luck"] * noise if is_same else ["the agent"]
+    who = " or ".join(first + rivals) or "luck or a change that is in no hash"
+    same = "the agent itself is the same; " * is_same
+    return f"{who} ({same}{'within noise: ' * noise}95% interval {span(ci)})"
+
+
+def _summary(a: View, b: View, parts: dict[str, float], agent: str) -> str:
+    before, after, total = percent(a.pass_rate), percent(b.pass_rate), sum(parts.values())
+    moved = f"went from {before} to {after} ({points(total)} points)"
+    if abs(total) < _NIL:
+        moved = f"stayed at {before}"
+    named = _CAUSES | {"agent": agent}
+    causes = sorted((name for name in parts if parts[name]), key=lambda name: -abs(parts[name]))
+    if len(causes) < 2:
+        return f"The score {moved}{''.join(f', all of it from {named[n]}' for n in causes)}."
+    return f"The score {moved}: {', '.join(f'{points(parts[n])} from {named[n]}' for n in causes)}."
+
+
+def explain(
+    a: Scores, b: Scores, bridge: Scores, found: Differences, pair_by: PairBy = "content"
+) -> Explanation:
+    """`bridge` is one of the two runs under the other's grader."""
+    view_a, view_b, pairing = _view(a), _view(b), pair(a, b, pair_by)
+    parts, agent = _split(a.uncorrected(), b.uncorrected(), bridge.uncorrected(), pairing)
+    parts["corrections"] = view_b.pass_rate - view_a.pass_rate - sum(parts.values())
+    parts = {n: round(x / _GRAIN) * _GRAIN if abs(x) > _NIL else 0.0 for n, x in parts.items()}
     ci = agent.ci if agent else None
-    noise = f" (95% interval {span(ci)})"
-    if a.config_hash is not None and a.config_hash == b.config_hash:
-        noise = "'s luck (its config is the same in both runs)"
-    elif ci is None or ci[0] <= 0 <= ci[1]:
-        noise = f" (within noise: 95% interval {span(ci)})"
+    noise = ci is None or ci[0] <= 0 <= ci[1]
+    others = confounders(a, b, found, pairing.shared)
+    # What is named as a confounder needs no note.
+    alike = msgspec.structs.replace(b, tool_mode=None, recordings=None, snapshots={})
     return Explanation(
-        summary=_summary(view_a, view_b, parts, noise),
+        summary=_summary(
+            view_a, view_b, parts, _agent_cause(ci, noise, is_same_agent(found), others)
+        ),
         a=view_a,
         b=view_b,
-        total=total,
+        total=sum(parts.values()),
         suite=parts["suite"],
         grader=parts["grader"],
         agent=parts["agent"],
         missing=parts["missing"],
         corrections=parts["corrections"],
         agent_ci=ci,
+        within_noise=noise,
         dropped=pairing.dropped,
         added=pairing.added,
         changed=pairing.changed,
-        changes=what_changed,
-        notes=notes_on(a, b, pairing) if a.run_id != b.run_id else [],
+        task_changes=found.tasks,
+        changes=found.changes,
+        confounders=others,
+        notes=notes_on(a, alike, pairing) if a.run_id != b.run_id else [],
     )

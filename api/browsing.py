@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from evalledger.api.settings import Location, open_ledger
+from evalledger.api.settings import AsOf, Location, open_ledger
 from evalledger.ledger import integrity, tables
 from evalledger.ledger.authors import Authored, author_of
 from evalledger.ledger.database import NoLedger
@@ -52,10 +52,10 @@ def describe_run(store: Ledger, run: Run) -> RunInfo:
     )
 
 
-def runs(*, ledger: Location = None) -> list[RunInfo]:
+def runs(*, as_of: AsOf = None, ledger: Location = None) -> list[RunInfo]:
     """Every run, newest first."""
     try:
-        with open_ledger(ledger) as store:
+        with open_ledger(ledger, as_of=as_of) as store:
             return [describe_run(store, run) for run in select_runs(store)]
     except NoLedger:
         return []
@@ -68,10 +68,11 @@ def log(
     grader_version: str | None = None,
     task: str | None = None,
     types: str | Sequence[str] = (),
+    as_of: AsOf = None,
     ledger: Location = None,
 ) -> Iterator[LogEntry]:
     """Stream the events that pass every filter, oldest first. Hashes match by prefix."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         yield from read_log(
             store,
             run=None if run is None else find_run(store, run),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from evalledger.api.choosing import not_scored
-from evalledger.api.settings import Location, open_ledger
+from evalledger.api.settings import AsOf, Location, open_ledger
 from evalledger.ledger.authors import Authored, author
 from evalledger.ledger.corrections import correction_events, standing_corrections
 from evalledger.ledger.errors import InputError
@@ -67,9 +67,11 @@ def corrections_of(store: Ledger, run: Run) -> Iterator[CorrectionInfo]:
             )
 
 
-def corrections(run: str | None = None, *, ledger: Location = None) -> list[CorrectionInfo]:
+def corrections(
+    run: str | None = None, *, as_of: AsOf = None, ledger: Location = None
+) -> list[CorrectionInfo]:
     """Every correction of a run, or of all runs, oldest first within each."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         runs = [*select_runs(store)][::-1] if run is None else [find_run(store, run)]
         return [found for each in runs for found in corrections_of(store, each)]
 

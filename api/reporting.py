@@ -1,13 +1,11 @@
-"""`report`, `compare`, `flips` and `explain`."""
+"""`report`, `compare` and `flips`."""
 
 from typing import Any
 
 import msgspec
 
 from evalledger.analysis import compare as comparing
-from evalledger.analysis import explain as explaining
 from evalledger.analysis.compare import Comparison, PairBy
-from evalledger.analysis.explain import Change, Explanation
 from evalledger.analysis.report import (
     MemberReport,
     Report,
@@ -17,9 +15,8 @@ from evalledger.analysis.report import (
     summarise,
     task_means,
 )
-from evalledger.api.choosing import GraderChoice, grader_for, not_scored, shared_grader
-from evalledger.api.settings import Location, open_ledger
-from evalledger.ledger.definitions import Definition
+from evalledger.api.choosing import GraderChoice, grader_for, shared_grader
+from evalledger.api.settings import AsOf, Location, open_ledger
 from evalledger.ledger.events import AnswersChanged
 from evalledger.ledger.runs import Run, find_run, of_run
 from evalledger.ledger.scores import GraderRef, Scores
@@ -28,8 +25,6 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
     Reasons,
     definition_of,
-    graders_of,
-    has_scored,
     missing_examples,
     scores_of,
     under,
@@ -86,9 +81,11 @@ def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
     )
 
 
-def report(run: str, grader: GraderChoice = None, *, ledger: Location = None) -> Report:
+def report(
+    run: str, grader: GraderChoice = None, *, as_of: AsOf = None, ledger: Location = None
+) -> Report:
     """A run's figures, under the grader that first scored it unless another is named."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         found = find_run(store, run)
         return report_on(store, found, grader_for(store, grader, found))
 
@@ -105,10 +102,11 @@ def compare(
     grader: GraderChoice = None,
     *,
     pair_by: PairBy = "content",
+    as_of: AsOf = None,
     ledger: Location = None,
 ) -> Comparison:
     """B minus A, paired by task, under one grader version."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         return comparing.compare(*_both(store, a, b, grader), pair_by)
 
 
@@ -138,59 +136,10 @@ def flips(
     grader: GraderChoice = None,
     *,
     pair_by: PairBy = "content",
+    as_of: AsOf = None,
     ledger: Location = None,
 ) -> Flips:
     """The tasks whose score differs between A and B, each with the grader's reason."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         old, new = _both(store, a, b, grader)
         return flips_of(store, old, new, comparing.compare(old, new, pair_by))
-
-
-def _grader_changes(
-    store: Ledger, old: GraderRef, new: GraderRef, of: str = "grader"
-) -> list[Change]:
-    before, after = definition_of(store, old.version), definition_of(store, new.version)
-    found = explaining.changes(of, before, after)
-    earlier = {m.name: m.version for m in before.members} or {old.name: old.version}
-    for member in after.members:
-        if earlier.get(member.name, member.version) != member.version:
-            versions = (
-                GraderRef(member.name, earlier[member.name]),
-                GraderRef(member.name, member.version),
-            )
-            found += _grader_changes(store, *versions, of=f"grader {member.name}")
-    if bool(before.members) != bool(after.members):  # The two have no parts in common to diff.
-        return [change for change in found if change.of != of or change.part.startswith("grader ")]
-    return found
-
-
-def explain(
-    a: str,
-    b: str,
-    grader_a: GraderChoice = None,
-    grader_b: GraderChoice = None,
-    *,
-    pair_by: PairBy = "content",
-    ledger: Location = None,
-) -> Explanation:
-    """Split the change from A's score to B's into its causes. Each run is read under its own
-    grader unless another is named; one run against itself goes from its own to its newest."""
-    with open_ledger(ledger) as store:
-        first, second = find_run(store, a), find_run(store, b)
-        old, new = grader_for(store, grader_a, first), grader_for(store, grader_b, second)
-        if old is None or new is None:
-            raise not_scored(store, None, first if old is None else second)
-        if first.id == second.id and grader_b is None:
-            new = graders_of(store, second, headline=True)[-1]
-        before, after = scores_of(store, first, old), scores_of(store, second, new)
-        if has_scored(store, new, first):
-            bridge = under(store, before, new)
-        elif has_scored(store, old, second):
-            bridge = under(store, after, old)
-        else:
-            raise not_scored(store, new, first)
-        changes = _grader_changes(store, old, new)
-        if first.config and second.config:
-            configs = store.load(first.config, Definition), store.load(second.config, Definition)
-            changes += explaining.changes("agent", *configs)
-        return explaining.explain(before, after, bridge, changes, pair_by)

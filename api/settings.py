@@ -10,6 +10,7 @@ import msgspec
 
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import OnMiss, ToolMode
+from evalledger.ledger.past import AsOf as AsOf
 from evalledger.ledger.steps import Declaration
 from evalledger.ledger.store import Ledger
 from evalledger.models.prices import Price
@@ -91,15 +92,15 @@ class Project:
     def code(self, reference: str) -> str:
         return self.path(reference) if ".py:" in reference else reference
 
-    def open(self, location: Location, *, create: bool = False) -> Ledger:
+    def open(self, location: Location, *, create: bool = False, as_of: AsOf = None) -> Ledger:
         default = self.settings.ledger
         chosen = location or os.environ.get("EVALLEDGER_URL")
         chosen = chosen or (default if "://" in default else self.path(default))
-        return Ledger(os.fspath(chosen), create=create)
+        return Ledger(os.fspath(chosen), create=create, as_of=as_of)
 
 
-def open_ledger(location: Location, *, create: bool = False) -> Ledger:
-    return Project().open(location, create=create)
+def open_ledger(location: Location, *, create: bool = False, as_of: AsOf = None) -> Ledger:
+    return Project().open(location, create=create, as_of=as_of)
 
 
 def or_default(value: Any, default: Any) -> Any:

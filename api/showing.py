@@ -8,7 +8,7 @@ import msgspec
 from evalledger.analysis.compare import natural
 from evalledger.api.browsing import RunInfo, describe_run
 from evalledger.api.correcting import CorrectionInfo, corrections_of
-from evalledger.api.settings import Location, open_ledger
+from evalledger.api.settings import AsOf, Location, open_ledger
 from evalledger.ledger import tables
 from evalledger.ledger.authors import Authored, author, author_of
 from evalledger.ledger.errors import InputError
@@ -185,10 +185,15 @@ def _event(store: Ledger, target: str) -> TaskView | EventView | None:
 
 
 def show(
-    target: str, task: str | None = None, index: int | None = None, *, ledger: Location = None
+    target: str,
+    task: str | None = None,
+    index: int | None = None,
+    *,
+    as_of: AsOf = None,
+    ledger: Location = None,
 ) -> RunView | TaskView | EventView:
     """A run with its trials; one task's trials in full; or an event or step, by its id in `log`."""
-    with open_ledger(ledger) as store:
+    with open_ledger(ledger, as_of=as_of) as store:
         try:
             run = find_run(store, target)
         except InputError:

@@ -6,7 +6,7 @@ import click
 
 import evalledger as api
 from evalledger.cli import audit_text as text
-from evalledger.cli.output import Output, printed
+from evalledger.cli.output import Output, as_of, printed
 
 
 @click.command()
@@ -31,6 +31,7 @@ def correct(passed: bool, failed: bool, score: float | None, **options: Any) -> 
 
 @click.command()
 @click.argument("run", required=False)
+@as_of
 @printed
 def corrections(**options: Any) -> Output:
     """List corrections, and flag those whose grader has changed since."""
@@ -38,4 +39,21 @@ def corrections(**options: Any) -> Output:
     return Output(result, text.corrections(result))
 
 
-COMMANDS = (correct, corrections)
+@click.command()
+@click.option("--task", metavar="ID", help="One task's score.")
+@click.option("--trial", metavar="ID", help="One trial's verdicts, corrections and continuation.")
+@click.option("--all", is_flag=True, help="Every run. Default: the baselines.")
+@click.option("--baseline", metavar="NAME", help="Only this baseline.")
+@click.option("--grader", help="NAME or NAME@VERSION. Default: the headline graders.")
+@as_of
+@printed
+def history(**options: Any) -> Output:
+    """Follow the suite, a task or a trial over time."""
+    from evalledger.api.history import History
+
+    result = api.history(**options)
+    lines = text.history(result) if isinstance(result, History) else text.trial_history(result)
+    return Output(result, lines)
+
+
+COMMANDS = (history, correct, corrections)

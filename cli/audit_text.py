@@ -2,16 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from evalledger.analysis.wording import count
+from evalledger.analysis.wording import count, percent
 from evalledger.cli.text import Lines, brief, table, version
 from evalledger.ledger.hashing import short
 
 if TYPE_CHECKING:
     from evalledger.api.correcting import CorrectionInfo
+    from evalledger.api.history import History, Point
+    from evalledger.api.trial_history import Happening, TrialHistory
     from evalledger.ledger.authors import Authored
 
 
-def who(by: "Authored") -> tuple[str, str]:
+def who(by: "Authored | Point") -> tuple[str, str]:
     """The actor and the commit. A + marks uncommitted changes."""
     return by.actor or "unknown", (by.commit[:8] + "+" * by.dirty) if by.commit else "-"
 
@@ -50,3 +52,45 @@ def corrections(listed: "list[CorrectionInfo]") -> Lines:
             f"The grader has changed since {count(len(stale), 'correction')}, still applied. Give "
             "`evalledger correct` again to confirm one, or with --revoke to drop it."
         )
+
+
+def _point(p: "Point") -> tuple[str, ...]:
+    marks = {
+        "task changed": p.task_changed,
+        "suite changed": p.suite_changed and not p.task_changed,
+        "unfinished": not p.finished,
+    }
+    return (
+        *(p.at, p.baseline or "-", p.name, percent(p.pass_rate)),
+        " to ".join(map(percent, p.ci)) if p.ci else "unknown",
+        *(str(p), *who(p), ", ".join(f"<- {mark}" for mark, holds in marks.items() if holds)),
+    )
+
+
+def history(h: "History") -> Lines:
+    if not h.series:
+        yield "No run has been scored. Make one with `evalledger run` or `evalledger import`."
+    header = ("WHEN", "BASELINE", "RUN", "SCORE", "95% INTERVAL", "TRIALS", "WHO", "COMMIT", "")
+    for series in h.series:
+        what = "The suite" if h.task is None else f"Task {h.task}"
+        yield f"{what} under {version(series.grader, series.grader_version)}"
+        rows = [header, *map(_point, series.points)]
+        yield from table(row if series.points[0].baseline else (row[0], *row[2:]) for row in rows)
+    yield from (f"Note: {note}" for note in h.notes)
+
+
+def _happened(e: "Happening") -> str:
+    grader = version(e.grader or "", e.grader_version)
+    return {
+        "attempt_errored": "an attempt errored",
+        "trial_ended": f"{'continued, and ' if e.continues else ''}ended {e.status}",
+        "verdict_given": f"{grader}: {score(e.score, e.status or '')}",
+        "correction_made": f"{grader}: corrected to {score(e.score)}",
+        "correction_revoked": f"{grader}: correction revoked",
+    }[e.type]
+
+
+def trial_history(h: "TrialHistory") -> Lines:
+    yield f"Run {h.name}, task {h.task_id}, trial {h.index}"
+    rows = [(e.position, e.at, *who(e), _happened(e), brief(e.reason or "")) for e in h.events]
+    yield from table([("POSITION", "WHEN", "WHO", "COMMIT", "WHAT", "REASON"), *rows])

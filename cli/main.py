@@ -9,7 +9,7 @@ import click
 
 import evalledger as api
 from evalledger.cli import audit, text
-from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
+from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, as_of, pair_by, printed
 from evalledger.cli.recordings import recordings
 
 _STORED = "NAME, NAME@VERSION, or code as file.py:name."
@@ -131,6 +131,7 @@ def rescore(**options: Any) -> Output:
 @cli.command()
 @click.argument("run")
 @_grader
+@as_of
 @printed
 def report(**options: Any) -> Output:
     """A run's pass rate, with its error bar and outcome counts."""
@@ -143,6 +144,7 @@ def report(**options: Any) -> Output:
 @click.argument("b")
 @_grader
 @pair_by
+@as_of
 @printed
 def compare(**options: Any) -> Output:
     """B minus A, paired by task."""
@@ -155,6 +157,7 @@ def compare(**options: Any) -> Output:
 @click.argument("b")
 @_grader
 @pair_by
+@as_of
 @printed
 def flips(**options: Any) -> Output:
     """The tasks that regressed or were fixed, and why."""
@@ -168,9 +171,10 @@ def flips(**options: Any) -> Output:
 @click.option("--grader-a", help=_STORED)
 @click.option("--grader-b", help=_STORED)
 @pair_by
+@as_of
 @printed
 def explain(**options: Any) -> Output:
-    """Split a score change into suite, grader, agent and missing trials."""
+    """Split a score change into suite, grader, agent, missing trials and corrections."""
     result = api.explain(**options)
     return Output(result, text.explanation(result))
 
@@ -190,6 +194,7 @@ def gate(**options: Any) -> Output:
 
 
 @cli.command()
+@as_of
 @printed
 def runs(**options: Any) -> Output:
     """List the runs, newest first."""
@@ -203,6 +208,7 @@ def runs(**options: Any) -> Output:
 @click.argument("target")
 @click.argument("task", required=False)
 @click.argument("index", type=int, required=False)
+@as_of
 @printed
 def show(**options: Any) -> Output:
     """A run, one task's trials in full, or an event by its id."""
@@ -218,6 +224,7 @@ def show(**options: Any) -> Output:
 @click.option("--grader-version", metavar="PREFIX", help="Only events of this grader version.")
 @click.option("--task", metavar="ID", help="Only events of this task.")
 @click.option("--type", "types", multiple=True, help="Such as trial, tool_called or verdict.")
+@as_of
 @printed
 def log(**options: Any) -> Output:
     """Events and steps, oldest first, across runs."""

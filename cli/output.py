@@ -21,6 +21,11 @@ pair_by = click.option(
     default="content",
     help="With id, tasks pair even if their content differs.",
 )
+as_of = click.option(
+    "--as-of",
+    metavar="TIME|POSITION",
+    help="As the ledger stood then. Times are UTC unless they say otherwise; a date means its end.",
+)
 
 
 class Output(NamedTuple):

@@ -184,15 +184,26 @@ def explanation(e: "Explanation") -> Lines:
         for label, v in (("A", e.a), ("B", e.b))
     )
     parts = ("suite", "grader", "agent", "missing", "corrections", "total")
-    yield from table(
-        [(part, points(getattr(e, part)).rjust(6)) for part in parts] + _suite_changes(e)
-    )
-    for change in e.changes:
-        yield f"Changed in the {change.of}: {change.part}"
+    beside = {}
+    if e.agent or e.agent_ci:
+        rivals = dict.fromkeys(c.kind for c in e.confounders if c.part == "agent")
+        noise = ", within noise" * e.within_noise + f", confounded by {', '.join(rivals)}" * bool(
+            rivals
+        )
+        beside["agent"] = f"  (95% interval {span(e.agent_ci)}{noise})"
+    rows = [(part, points(getattr(e, part)).rjust(6) + beside.get(part, "")) for part in parts]
+    yield from table(rows + _suite_changes(e))
+    yield from (f"Confounder: {c.detail}" for c in e.confounders)
+    of_tasks = [change for change in e.changes if change.of == "suite"]
+    for change in [*(c for c in e.changes if c.of != "suite"), *of_tasks[:10]]:
+        kind = "" if change.kind in (*change.part.split(), change.part) else f" ({change.kind})"
+        yield f"Changed in the {change.of}: {change.part}{kind}"
         lines = [line for line in change.diff.splitlines() if not line.startswith("@@")]
         yield from (f"    {line}" for line in lines[:40])
         if len(lines) > 40:
             yield f"    ... {len(lines) - 40} more lines: see --json"
+    if len(of_tasks) > 10:
+        yield f"And {count(len(of_tasks) - 10, 'more change')} to tasks: see --json"
     yield from (f"Note: {note}" for note in e.notes)
 
 

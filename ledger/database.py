@@ -157,5 +157,13 @@ class Database:
             yield connection
             connection.commit()
 
+    def begin_connections_with(self, statements: Sequence[str]) -> None:
+        def prepare(connection: sqlite3.Connection, _: object) -> None:
+            for statement in statements:
+                connection.execute(statement)
+
+        self._engine.dispose()
+        sa.event.listen(self._engine, "connect", prepare)
+
     def close(self) -> None:
         self._engine.dispose()

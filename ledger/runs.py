@@ -115,8 +115,7 @@ def find_run(ledger: Ledger, reference: str) -> Run:
     names = [row.name for row in ledger.rows(sa.select(tables.runs.c.name))]
     close = "".join(f" Did you mean {name!r}?" for name in get_close_matches(reference, names, 1))
     raise InputError(
-        f"There is no run {reference!r} in {ledger.database.path}.{close} List the runs with "
-        "`evalledger runs`."
+        f"There is no run {reference!r} in {ledger}.{close} List the runs with `evalledger runs`."
     )
 
 

@@ -11,9 +11,9 @@ from typing import Any, Self, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from evalledger.ledger import blobs, tables
+from evalledger.ledger import blobs, past, tables
 from evalledger.ledger.database import Database, insert
-from evalledger.ledger.errors import StoreError
+from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, run_of
 from evalledger.ledger.hashing import digest, link
 from evalledger.ledger.origins import origin_here
@@ -79,9 +79,30 @@ def checked(position: int, event_id: str, body: bytes) -> Envelope:
 
 
 class Ledger:
-    def __init__(self, location: str | Path, *, create: bool = False) -> None:
+    """With `as_of`, it reads as it stood at that time or position, and cannot be written."""
+
+    def __init__(
+        self, location: str | Path, *, create: bool = False, as_of: past.AsOf = None
+    ) -> None:
         self.database = Database(location, create=create)
         self.payloads = blobs.BlobReader(self.database).read
+        self._as_of = as_of
+        if as_of is not None:
+            try:
+                [(last,)] = self.rows(sa.select(tables.head.c.position))
+                position = past.position_at(as_of, last, self._time_of)
+            except BaseException:
+                self.database.close()
+                raise
+            self.database.begin_connections_with(past.views(position))
+
+    def __str__(self) -> str:
+        return f"{self.database.path}" + ("" if self._as_of is None else f" as of {self._as_of}")
+
+    def _time_of(self, position: int) -> int:
+        for *_, envelope in list(self.events(tables.events.c.position == position)):
+            return envelope.at
+        raise StoreError(f"The event at position {position} is missing. Run `evalledger verify`.")
 
     @cached_property
     def origin(self) -> Origin:
@@ -96,6 +117,8 @@ class Ledger:
     @contextmanager
     def write(self) -> Iterator[Batch]:
         """Gather a batch. It is durable when the block ends; if the block raises, it is dropped."""
+        if self._as_of is not None:
+            raise InputError("The past cannot be written to. Leave out --as-of.")
         batch = Batch(self.origin)
         yield batch
         if not batch.events:

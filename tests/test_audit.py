@@ -1,10 +1,27 @@
 """Corrections, explanations, history, the ledger as it stood, and choosing what to rescore."""
 
+import gc
+import math
+import subprocess
+from datetime import UTC, datetime, timedelta, timezone
+
 import pytest
+from click.testing import CliRunner
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from pytest import approx
 
 import evalledger
 from evalledger import InputError, correct
+from evalledger.analysis.changes import Differences
+from evalledger.analysis.explain import explain
+from evalledger.analysis.report import pass_rate
+from evalledger.cli.main import cli
+from evalledger.ledger.events import BaselineSet, ModelAnswered
+from evalledger.ledger.origins import git
+from evalledger.ledger.scores import Corrected, GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import PinnedTask
 
 GRADERS = """
     from evalledger import Verdict
@@ -113,3 +130,253 @@ def test_only_a_completed_trial_can_be_corrected(project):
 
     report = evalledger.report("r")
     assert (report.pass_rate, report.ungraded, report.corrected) == approx((0.5, 0, 1))
+
+
+PARTS = ("suite", "grader", "agent", "missing", "corrections")
+
+
+def test_explain_keeps_corrections_apart_from_the_agent_and_the_grader(scored):
+    correct("two", "t0", score=1, reason="fine")
+
+    result = evalledger.explain("one", "two")
+
+    assert [getattr(result, part) for part in PARTS] == [0, 0, 0, 0, 0.25]
+    assert scored.cli("explain", "one", "two").splitlines()[0] == (
+        "The score went from 75.0% to 100.0% (+25.0 points), all of it from corrections."
+    )
+    scored.edit("g.py", "BAR = 1", "BAR = 0")
+    evalledger.rescore("two", "g.py:rule")
+    caught_up = evalledger.explain("two", "two")
+    assert (caught_up.total, caught_up.grader, caught_up.corrections) == (0, 0.25, -0.25)
+
+
+_score = st.sampled_from([0.0, 1.0, 0.1, 1 / 3])
+_given = st.none() | _score
+_trial = st.tuples(st.sampled_from(["completed"] * 4 + ["errored"]), _given, _given, _given)
+_run = st.dictionaries(
+    st.sampled_from("abcde"), st.lists(_trial, min_size=1, max_size=3), min_size=1
+)
+
+
+def made_up(name, run, version):
+    trials, verdicts = [], {}
+    for task, drawn in run.items():
+        for index, (outcome, *given, correction) in enumerate(drawn):
+            trials.append(trial := TrialRow(f"{task}{index}", task, index, outcome, False))
+            own = VerdictRow("ungraded" if given[version] is None else "graded", given[version])
+            if outcome == "completed":
+                overruled = correction is not None and index == 0
+                verdicts[trial.id] = (
+                    Corrected("graded", correction, None, own) if overruled else own
+                )
+    unknown = dict.fromkeys(["config_hash", "tool_mode", "recordings"])
+    return Scores(
+        **unknown,
+        run_id=name,
+        name=name,
+        suite_version="",
+        planned=len(trials),
+        finished=True,
+        grader=GraderRef("g", str(version)),
+        reads_tags=False,
+        tasks={task: PinnedTask(task, "") for task in run},
+        trials=trials,
+        verdicts=verdicts,
+    )
+
+
+@given(_run, _run, st.booleans())
+def test_the_five_parts_sum_to_the_total_exactly(first, second, on_first):
+    a, b = made_up("a", first, 0), made_up("b", second, 1)
+    assume(pass_rate(a) is not None and pass_rate(b) is not None)
+    bridge = made_up("a", first, 1) if on_first else made_up("b", second, 0)
+
+    result = explain(a, b, bridge, Differences())
+
+    parts = [getattr(result, part) for part in PARTS]
+    assert sum(parts) == sum(reversed(parts)) == math.fsum(parts) == result.total
+    assert result.total == approx(pass_rate(b) - pass_rate(a), abs=1e-11)
+    assert result.corrections == 0 or a.corrections or b.corrections
+
+
+AGENT = """
+    from evalledger import agent, environment, tool
+
+    @tool(effect="read")
+    def find(name: str):
+        "Finds it."
+        return name
+
+    @environment
+    def world(trial):
+        yield
+
+    @agent(model="m1", prompt="Be kind.", tools=[find], environment=world, user_model="u1")
+    def play(trial):
+        return find(trial.task_id)
+"""
+
+
+def test_explain_says_what_changed(project):
+    project.write("a.py", AGENT)
+    project.write("rubric.md", "Kind.")
+    project.write("g.py", "def rule(t):\n    return 'Kind' in open('rubric.md').read()")
+    project.suite([{"id": "t0", "expected": 1}, {"id": "t1", "user": ["Hi"]}, {"id": "t2"}])
+    project.run("a.py:play", "g.py:rule", name="a", tools="live")
+    for edit in [
+        ("m1", "m2"),
+        ("kind", "curt"),
+        ("Finds it", "Looks"),
+        ("yield", "yield None or dict"),
+    ]:
+        project.edit("a.py", *edit)
+    project.write("rubric.md", "Curt.")
+    project.suite([{"id": "t0", "expected": 2}, {"id": "t1", "user": ["Bye"]}, {"id": "t2"}])
+    project.run("a.py:play", "g.py:rule", name="b", tools="live")
+    evalledger.rescore("a", "g.py:rule")
+
+    result = evalledger.explain("a", "b")
+
+    kinds = {(change.of, change.kind) for change in result.changes}
+    assert kinds == {
+        *(("agent", kind) for kind in ("model", "prompt", "tool schema")),
+        *[("grader", "rubric"), ("setup", "environment"), ("suite", "task")],
+    }
+    assert result.task_changes == {"t0": ["expected"], "t1": ["user"]}
+    named = [(c.kind, c.part) for c in result.confounders]
+    assert named == [("environment", "agent"), ("user", "suite")]
+    text = project.cli("explain", "a", "b")
+    assert "+Be curt." in text and "expected of task t0" in text and "Confounder: The sim" in text
+
+
+def test_a_new_user_model_recording_or_snapshot_is_not_credited_to_the_agent(project):
+    project.suite(2)
+    project.write(
+        "a.py", AGENT.replace("find(trial.task_id)", "find(trial.task_id) and trial.index")
+    )
+    project.write("g.py", "def rule(t):\n    return t.output")
+    project.record("a.py:play")
+    a = project.run("a.py:play", "g.py:rule", name="a")
+    project.edit("a.py", "u1", "u2")
+    project.record("a.py:play", k=2)
+    b = project.run("a.py:play", "g.py:rule", name="b", k=2)
+    with Ledger(".evalledger") as store:
+        for run, snapshot in ((a, "m1-may"), (b, "m1-june")):
+            store.append(ModelAnswered(run=run.run, model="m1", snapshot=snapshot))
+
+    result = evalledger.explain("a", "b")
+
+    assert [c.kind for c in result.confounders] == ["user model", "recordings", "snapshot"]
+    assert "all of it from luck or the changed user model or" in result.summary
+    assert "the agent itself is the same; within noise" in result.summary
+
+
+def set_baseline(run, name="main"):
+    with Ledger(".evalledger") as store:
+        store.append(BaselineSet(run=evalledger.report(run).run, name=name))
+
+
+def test_history_follows_baselines_with_a_series_for_each_grader_version(scored):
+    assert "No baseline was ever set" in evalledger.history().notes[0]
+    set_baseline("one")
+    scored.suite([{"id": "t0"}, {"id": "t1", "expected": 1}])
+    scored.run(lambda t: "c", "g.py:rule", name="three", k=2)
+    set_baseline("three")
+    scored.edit("g.py", "BAR = 1", "BAR = 2")
+    evalledger.rescore("three", "g.py:rule")
+
+    old, new = evalledger.history().series
+
+    assert [(p.name, p.pass_rate, p.suite_changed, p.actor) for p in old.points] == [
+        ("one", 0.75, False, "ada"),
+        ("three", 0.5, True, "ada"),
+    ]
+    assert old.points[0].ci == evalledger.report("one").ci
+    assert [(p.name, p.pass_rate) for p in new.points] == [("three", 0)]
+    task = evalledger.history(task="t1", all=True).series[0].points
+    assert [(p.trials, p.task_changed) for p in task] == [(1, False), (1, False), (2, True)]
+    text = scored.cli("history")
+    assert text.count("The suite under rule@") == 2 and text.count("suite changed") == 1
+    with pytest.raises(InputError, match="No scored baseline has a task 'x'"):
+        evalledger.history(task="x")
+
+
+def test_a_trials_history_has_its_continuation_verdicts_and_corrections(project):
+    project.write("a.py", AGENT.replace(', user_model="u1"', ""))
+    project.write("g.py", GRADERS)
+    project.record("a.py:play")
+    project.edit("a.py", "find(trial.task_id)", "find('else')")
+    project.run("a.py:play", "g.py:rule", name="r")
+    missed = project.trials("r")[0].id
+    evalledger.continue_run("r")
+    correct("r", "t0", score=1, reason="fine")
+    correct("r", "t0", revoke=True, reason="it was not")
+
+    events = evalledger.history(trial=missed[:8]).events
+
+    assert [(e.type, e.status) for e in events] == [
+        ("trial_ended", "unreplayable"),
+        ("trial_ended", "completed"),
+        ("verdict_given", "graded"),
+        ("correction_made", None),
+        ("correction_revoked", None),
+    ]
+    text = project.cli("history", "--trial", project.trials("r")[0].id)
+    assert "continued, and ended completed" in text and "it was not" in text
+
+
+QUERIES = [
+    *("report latest", "report one --grader rule", "compare one two", "flips one two"),
+    *("explain one two", "history", "runs", "show two", "show two t3", "log", "corrections"),
+]
+
+
+def printed(*extra):
+    commands = [[*query.split(), *form, *extra] for query in QUERIES for form in ([], ["--json"])]
+    results = [CliRunner().invoke(cli, command) for command in commands]
+    assert [result.exit_code for result in results] == [0] * len(results)
+    return [result.stdout for result in results]
+
+
+def test_as_of_gives_what_was_printed_then(scored, monkeypatch):
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    correct("two", "t3", score=0, reason="rude")
+    then, position, time = printed(), evalledger.verify().events, datetime.now(UTC)
+    correct("two", "t3", revoke=True)
+    scored.edit("g.py", "BAR = 1", "BAR = 3")
+    evalledger.rescore(graders="g.py:rule", all=True)
+    scored.run(lambda t: "c", "g.py:rule", name="three")
+    set_baseline("two")
+
+    assert all(now != earlier for now, earlier in zip(printed()[:8], then, strict=False))
+    assert printed("--as-of", str(position)) == then
+    assert printed("--as-of", time.astimezone(timezone(timedelta(hours=-7))).isoformat()) == then
+    assert evalledger.runs(as_of=datetime.now(UTC).date()) == evalledger.runs()
+    assert evalledger.runs(as_of="2001-01-01") == evalledger.runs(as_of=0) == []
+    assert f"as of {position}" in scored.cli("report", "three", "--as-of", position, code=2)
+    for wrong, problem in (("last week", "which are UTC"), (10**6, "no position")):
+        with pytest.raises(InputError, match=problem):
+            evalledger.report("one", as_of=wrong)
+
+
+def test_the_past_has_its_own_head_and_cannot_be_written(scored):
+    then = evalledger.verify()
+    set_baseline("one")
+
+    with Ledger(".evalledger", as_of=then.events) as past:
+        assert past.head() == then.head
+        with pytest.raises(InputError, match="cannot be written"):
+            past.append(BaselineSet(run="x", name="main"))
+
+
+def test_events_show_who_and_which_commit(project):
+    for command in ("init -q", "config user.name Bo", "config user.email bo@example.com"):
+        subprocess.run(["git", *command.split()], check=True)
+    subprocess.run(["git", "commit", "-q", "--allow-empty", "-m", "First"], check=True)
+    project.table("r", {"a": [1]})
+
+    [run] = evalledger.runs()
+
+    assert run.commit == git("rev-parse", "HEAD") and run.actor
+    assert {(entry.actor, entry.commit) for entry in evalledger.log()} == {(run.actor, run.commit)}
+    assert run.commit[:8] in project.cli("show", "r", "a")

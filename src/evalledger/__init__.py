@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from evalledger.api.continuing import continue_run
     from evalledger.api.correcting import correct, corrections
     from evalledger.api.demo import demo
+    from evalledger.api.explaining import explain
     from evalledger.api.gating import gate
+    from evalledger.api.history import history
     from evalledger.api.importing import import_run
     from evalledger.api.projects import init
     from evalledger.api.recordings import recordings_list
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from evalledger.api.recordings_export import recordings_export
     from evalledger.api.recordings_import import recordings_import
     from evalledger.api.recordings_misses import recordings_misses
-    from evalledger.api.reporting import compare, explain, flips, report
+    from evalledger.api.reporting import compare, flips, report
     from evalledger.api.rescoring import rescore
     from evalledger.api.running import run
     from evalledger.api.showing import show
@@ -89,6 +91,7 @@ __all__ = [
     "flips",
     "gate",
     "grader",
+    "history",
     "import_run",
     "init",
     "json_fields_match",
@@ -125,7 +128,9 @@ _MODULES = {
     "api.continuing": ["continue_run"],
     "api.correcting": ["correct", "corrections"],
     "api.demo": ["demo"],
+    "api.explaining": ["explain"],
     "api.gating": ["gate"],
+    "api.history": ["history"],
     "api.importing": ["import_run"],
     "api.projects": ["init"],
     "api.recordings": ["recordings_list"],
@@ -133,7 +138,7 @@ _MODULES = {
     "api.recordings_export": ["recordings_export"],
     "api.recordings_import": ["recordings_import"],
     "api.recordings_misses": ["recordings_misses"],
-    "api.reporting": ["compare", "explain", "flips", "report"],
+    "api.reporting": ["compare", "flips", "report"],
     "api.rescoring": ["rescore"],
     "api.running": ["run"],
     "api.showing": ["show"],

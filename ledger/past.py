@@ -1,0 +1,54 @@
+"""Points in a ledger's past, and the views through which it is read as it stood then."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+
+from evalledger.ledger import tables
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.hashing import GENESIS
+
+Time = str | date
+AsOf = Time | int | None
+_FORMS = "Give 2025-03-01 or 2025-03-01T14:30:00, which are UTC, or add an offset such as +01:00."
+
+
+def period(time: Time) -> tuple[int, int]:
+    """The first and last microsecond of a day, or of a second: times are printed in seconds."""
+    text = time if isinstance(time, str) else time.isoformat()
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a date or a time. {_FORMS}") from None
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    start = (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+    if re.fullmatch(r"\d{4}-?\d\d-?\d\d", text):
+        return start, start + 86_400_000_000 - 1
+    is_exact = isinstance(time, datetime) or re.search(r"[.,]\d", text)
+    return start, start if is_exact else start + 999_999
+
+
+def position_at(as_of: Time | int, last: int, time_of: Callable[[int], int]) -> int:
+    """How many of the `last` events there were."""
+    if not isinstance(as_of, int) and not re.fullmatch(r"-?[0-9]{1,18}", str(as_of)):
+        return bisect_right(range(1, last + 1), period(as_of)[1], key=time_of)
+    if not 0 <= (position := int(str(as_of))) <= last:
+        raise InputError(
+            f"There is no position {position}: this ledger's run from 1 to {last}. Take one from "
+            "`evalledger log`, or give a date such as 2025-03-01."
+        )
+    return position
+
+
+def views(position: int) -> list[str]:
+    """Temporary views hide the tables of their names, so no query can see past `position`."""
+    names = ["events", *(projection.table.name for projection in tables.PROJECTIONS.values())]
+    queries = {name: f"SELECT * FROM main.{name} WHERE position <= {position}" for name in names}
+    queries["head"] = (
+        f"SELECT position, chain FROM main.events WHERE position = {position}"
+        if position
+        else f"SELECT 0 AS position, x'{GENESIS.hex()}' AS chain"
+    )
+    created = [f"CREATE TEMP VIEW {name} AS {query}" for name, query in queries.items()]
+    return [*created, "PRAGMA query_only = ON"]
