@@ -10,6 +10,7 @@ from evalledger.analysis.intervals import Paired, paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.scores import Scores, snapshot_changes
+from evalledger.ledger.tasks import PinnedTask
 
 PairBy = Literal["content", "id"]
 _SAME = 1e-12  # Means of equal scores can differ by rounding.
@@ -30,14 +31,18 @@ class Pairing(msgspec.Struct, frozen=True):
     unchecked: int  # Paired by id alone, since a side's content is unknown.
 
 
+def is_same_task(old: PinnedTask, new: PinnedTask, tags_count: bool) -> bool:
+    same = (old.task_hash, old.expected_hash) == (new.task_hash, new.expected_hash)
+    return same and (old.tags == new.tags or not tags_count)
+
+
 def pair(a: Scores, b: Scores, pair_by: PairBy = "content") -> Pairing:
     shared: list[str] = []
     changed: list[str] = []
     unchecked = 0
     for name in sorted(a.tasks.keys() & b.tasks.keys(), key=natural):
         old, new = a.tasks[name], b.tasks[name]
-        same = (old.task_hash, old.expected_hash) == (new.task_hash, new.expected_hash)
-        same = same and (old.tags == new.tags or not (a.reads_tags or b.reads_tags))
+        same = is_same_task(old, new, a.reads_tags or b.reads_tags)
         known = old.task_hash is not None and new.task_hash is not None
         unchecked += not known or (pair_by == "id" and not same)
         (shared if same or not known or pair_by == "id" else changed).append(name)

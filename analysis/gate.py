@@ -7,23 +7,19 @@ from typing import NamedTuple
 import msgspec
 
 from evalledger.analysis.compare import Comparison, PairBy, compare, difference, pair
+from evalledger.analysis.hard_rules import Figures, Finding, broken_rules, figures
 from evalledger.analysis.intervals import Paired
-from evalledger.analysis.wording import count, points, some, span
-from evalledger.ledger.errors import InputError
+from evalledger.analysis.policy import Policy
+from evalledger.analysis.report import task_means
+from evalledger.analysis.wording import count, points, span
 from evalledger.ledger.events import Decision
-from evalledger.ledger.scores import MISSING, Scores, by_task, filled
+from evalledger.ledger.scores import MISSING, Scores, filled
 
+# A run is looked at after these shares of its trials. Each look may wrongly block 0.2% of the time,
+# on top of the last one's 2.5%.
+EARLY_LOOKS = (0.05, 0.1, 0.2, 0.5)
+EARLY_LEVEL = 0.996
 _SEVERITY: list[Decision] = ["ship", "inconclusive", "block"]
-_REMEDIES = {
-    "unreplayable": "record the unreplayable calls",
-    "errored": "fix what errored and run again",
-    "ungraded": "rescore the ungraded trials",
-}
-
-
-class Finding(NamedTuple):
-    decision: Decision
-    reason: str
 
 
 class Check(NamedTuple):
@@ -32,123 +28,122 @@ class Check(NamedTuple):
     margin: float
 
 
+class Terms(NamedTuple):
+    policy: Policy
+    level: float = 0.95
+    pair_by: PairBy = "content"
+    may_drop: bool = False
+
+
 class Ruling(msgspec.Struct, frozen=True, kw_only=True):
     decision: Decision
     reasons: list[str]
-    margin: float
     comparison: Comparison
     worst_case: Paired | None  # With every missing trial counted against the candidate.
+    figures: Figures
 
 
-def pooled(first: Scores, others: Sequence[Scores]) -> Scores:
-    """Every attempt counts, so that running again until the gate opens gains nothing. Only an
-    errored trial, which says nothing of the agent, gives way to another attempt's."""
-    trials = [trial for scores in (first, *others) for trial in scores.trials]
-    played = {(trial.task_id, trial.index) for trial in trials if trial.outcome != "errored"}
-    return msgspec.structs.replace(
-        first,
-        trials=[t for t in trials if t.outcome != "errored" or (t.task_id, t.index) not in played],
-        verdicts={k: v for scores in (first, *others) for k, v in scores.verdicts.items()},
-    )
-
-
-def worst_case(a: Scores, b: Scores, tasks: list[str]) -> Paired | None:
+def worst_case(a: Scores, b: Scores, tasks: list[str], level: float = 0.95) -> Paired | None:
     """Missing trials are not missing at random: each passes for A and fails for B. So does a task
     to which the grader applies on one side only."""
     old, new = filled(a, 1.0), filled(b, 0.0)
-    return difference(a, b, dict.fromkeys(new, 1.0) | old, dict.fromkeys(old, 0.0) | new, tasks)
+    old, new = dict.fromkeys(new, 1.0) | old, dict.fromkeys(old, 0.0) | new
+    return difference(a, b, old, new, tasks, level=level)
 
 
 def _missing(comparison: Comparison) -> str:
     sides = (comparison.a, comparison.b)
     listed = "; ".join(f"{side.name}: {side}" for side in sides if side.graded < side.trials)
-    kinds = [kind for kind in _REMEDIES if any(getattr(side, kind) for side in sides)]
-    remedy = ", and ".join(_REMEDIES[kind] for kind in kinds) or "make the grader apply to both"
+    missed = [f"`evalledger continue {side.name}`" for side in sides if side.unreplayable]
+    remedies = {
+        "unreplayable": f"run {' and '.join(missed)} where the tools are live",
+        "errored": "fix what errored and run again",
+        "ungraded": "rescore the ungraded trials",
+    }
+    kinds = [kind for kind in remedies if any(getattr(side, kind) for side in sides)]
+    remedy = ", and ".join(remedies[kind] for kind in kinds) or "make the grader apply to both"
     return f"({listed}). To get an answer, {remedy}."
 
 
-def _statistical(comparison: Comparison, worst: Paired | None, margin: float) -> list[Finding]:
-    delta, ci, allowed = comparison.delta, comparison.ci, f"{margin * 100:g}-point margin"
-    measured = f"The change is {points(delta)} points (95% interval {span(ci)})"
-    findings = []
-    if delta is None or ci is None:
-        why = f"Only {count(comparison.tasks, 'task')} can be compared, or all are in one cluster"
-        findings.append(Finding("inconclusive", f"{why}, so there is no interval."))
-    elif ci[0] > -margin:
-        findings.append(Finding("ship", f"{measured}: a loss beyond the {allowed} is ruled out."))
-    elif ci[1] < 0:
-        findings.append(Finding("block", f"{measured}: the candidate is worse."))
-    else:
-        room = delta + margin
-        way_on = "It was measured beyond the margin, so more data is unlikely to ship it."
-        if room > 1e-9:
-            needed = ceil(comparison.tasks * ((delta - ci[0]) / room) ** 2)
-            way_on = f"If the change stays as measured, up to about {needed:,} tasks would decide."
-        reason = f"{measured}: a loss beyond the {allowed} cannot be ruled out. {way_on}"
-        findings.append(Finding("inconclusive", reason))
+def _measured(result: Paired, level: float) -> str:
+    return (
+        f"The change is {points(result.delta)} points ({level * 100:g}% interval {span(result.ci)})"
+    )
+
+
+def _on_the_interval(result: Paired | None, margin: float, level: float) -> Finding:
+    if result is None or result.ci is None:
+        tasks = count(result.tasks if result else 0, "task")
+        why = f"Only {tasks} can be compared, or all are in one cluster"
+        return Finding("inconclusive", f"{why}, so there is no interval.")
+    measured, (low, high) = _measured(result, level), result.ci
+    feared = f"a loss beyond the {margin * 100:g}-point margin" if margin else "no gain"
+    if low > -margin:
+        return Finding("ship", f"{measured}: {feared} is ruled out.")
+    if high < 0:
+        return Finding("block", f"{measured}: the candidate is worse.")
+    way_on = "As measured it falls short, so more data is unlikely to ship it."
+    if (room := result.delta + margin) > 1e-9:
+        needed = ceil(result.tasks * ((result.delta - low) / room) ** 2)
+        way_on = f"If the change stays as measured, up to about {needed:,} tasks would decide."
+    return Finding("inconclusive", f"{measured}: {feared} cannot be ruled out. {way_on}")
+
+
+def _weigh(check: Check, terms: Terms) -> tuple[Comparison, Paired | None, list[Finding]]:
+    a, b, margin = check
+    comparison, tasks = compare(a, b, terms.pair_by), pair(a, b, terms.pair_by).shared
+    result = difference(a, b, task_means(a), task_means(b), tasks, level=terms.level)
+    findings = [_on_the_interval(result, margin, terms.level)]
+    worst = worst_case(a, b, tasks, terms.level)
     holds = worst is not None and worst.ci is not None and worst.ci[0] > -margin
     gaps = any(getattr(side, kind) for side in (comparison.a, comparison.b) for kind in MISSING)
     if not holds and (gaps or (worst is not None and worst.tasks > comparison.tasks)):
         lowest = f"a change of {points(worst.ci[0])} points" if worst and worst.ci else "any loss"
         reason = f"With missing trials counted against the candidate, {lowest} cannot be ruled out"
         findings.append(Finding("inconclusive", f"{reason} {_missing(comparison)}"))
-    return findings
+    return comparison, worst, findings
 
 
-def _hard_rules(a: Scores, b: Scores, comparison: Comparison) -> list[Finding]:
-    findings = []
-    for tasks, what in ((comparison.dropped, "drops"), (comparison.changed, "changes")):
-        if tasks:
-            reason = (
-                f"The candidate's suite {what} {count(len(tasks), 'task')} of the baseline's "
-                f"({some(tasks)}), which could hide a regression. Run both on one suite."
-            )
-            findings.append(Finding("inconclusive", reason))
-    for side in (comparison.a, comparison.b):
-        if 0 < side.graded <= side.agent_failures:
-            reason = f"The agent crashed in every trial of {side.name}: see `evalledger report`."
-            findings.append(Finding("inconclusive", reason))
-    old, new, new_at_worst = by_task(a.graded()), by_task(b.graded()), filled(b, 0.0)
-    critical = [
-        task
-        for task, pinned in b.tasks.items()
-        if (pinned.critical or a.tasks.get(task, pinned).critical)
-        and min(old.get(task, [1.0])) == 1
-    ]
-    failed = [task for task in critical if task in old and min(new.get(task, [1.0])) < 1]
-    if failed:
-        reason = f"Critical tasks that always passed now fail: {some(failed)}."
-        findings.append(Finding("block", reason))
-    elif unsure := [task for task in critical if new_at_worst.get(task, 1.0) < 1]:
-        reason = (
-            f"Critical tasks have missing trials, or fail and have no baseline: {some(unsure)}."
-        )
-        findings.append(Finding("inconclusive", reason))
-    return findings
+def settle(findings: Sequence[Finding]) -> tuple[Decision, list[str]]:
+    """Ship only if every finding does. Otherwise block if any does."""
+    ranked = sorted(findings, key=lambda finding: -_SEVERITY.index(finding.decision))
+    decision = ranked[0].decision
+    return decision, [f.reason for f in ranked if decision == "ship" or f.decision != "ship"]
 
 
-def _weigh(check: Check, pair_by: PairBy) -> tuple[Comparison, Paired | None, list[Finding]]:
-    a, b, margin = check
-    comparison = compare(a, b, pair_by)
-    worst = worst_case(a, b, pair(a, b, pair_by).shared)
-    return comparison, worst, _statistical(comparison, worst, margin)
-
-
-def decide(headline: Check, gated: Sequence[Check] = (), pair_by: PairBy = "content") -> Ruling:
-    """Ship only if every check does. Otherwise block if any does; anything else is inconclusive."""
-    if not 0 <= headline.margin < 1:
-        raise InputError(f"The margin is {headline.margin}. Give a fraction: 0.02 is 2 points.")
-    comparison, worst, findings = _weigh(headline, pair_by)
-    findings += _hard_rules(headline.baseline, headline.candidate, comparison)
+def decide(a: Scores, b: Scores, terms: Terms, gated: Sequence[Check] = ()) -> Ruling:
+    comparison, worst, findings = _weigh(Check(a, b, terms.policy.allowed_loss), terms)
+    measured = figures(a, b, pair(a, b, terms.pair_by).shared)
+    findings += broken_rules(a, b, comparison, measured, terms.policy, terms.may_drop)
     for check in gated:
-        own, _, found = _weigh(check, pair_by)
+        own, _, found = _weigh(check, terms)
         findings += [Finding(f.decision, f"Grader {own.grader}: {f.reason}") for f in found]
-    findings.sort(key=lambda finding: -_SEVERITY.index(finding.decision))
-    decision = findings[0].decision
+    decision, reasons = settle(findings)
     return Ruling(
         decision=decision,
-        reasons=[f.reason for f in findings if decision == "ship" or f.decision != "ship"],
-        margin=headline.margin,
+        reasons=reasons,
         comparison=comparison,
         worst_case=worst,
+        figures=measured,
+    )
+
+
+def is_clearly_worse(result: Paired | None, margin: float) -> bool:
+    """Of an early look's interval."""
+    return bool(result and result.ci and result.ci[1] < 0 and result.delta < -margin)
+
+
+def decide_early(a: Scores, b: Scores, terms: Terms) -> Ruling | None:
+    """A block, if the candidate's trials so far leave no doubt. Nothing ships early."""
+    tasks = pair(a, b, terms.pair_by).shared
+    result = difference(a, b, task_means(a), task_means(b), tasks, level=EARLY_LEVEL)
+    if result is None or not is_clearly_worse(result, terms.policy.allowed_loss):
+        return None
+    reason = f"{_measured(result, EARLY_LEVEL)}: the candidate is worse, so the run stopped early."
+    return Ruling(
+        decision="block",
+        reasons=[reason],
+        comparison=compare(a, b, terms.pair_by),
+        worst_case=None,
+        figures=figures(a, b, tasks),
     )

@@ -101,7 +101,7 @@ def pass_rate(scores: Scores) -> float | None:
     return mean(means) if means else None
 
 
-def _quantile(ordered: list[float], share: float) -> float | None:
+def quantile(ordered: list[float], share: float) -> float | None:
     return ordered[ceil(share * len(ordered)) - 1] if ordered else None
 
 
@@ -144,6 +144,6 @@ def summarise(scores: Scores) -> Report:
         input_tokens=total("input_tokens"),
         output_tokens=total("output_tokens"),
         cost_usd=total("cost_usd"),
-        median_latency_ms=_quantile(latencies, 0.5),
-        p95_latency_ms=_quantile(latencies, 0.95),
+        median_latency_ms=quantile(latencies, 0.5),
+        p95_latency_ms=quantile(latencies, 0.95),
     )

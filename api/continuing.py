@@ -1,13 +1,15 @@
 """`continue`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from evalledger.analysis.report import Report
-from evalledger.api.agents import AgentLike, load_agent, network_of
-from evalledger.api.code import GraderLike, as_list
+from evalledger.api.agents import AgentLike
+from evalledger.api.code import GraderLike
+from evalledger.api.playing import plan_run
 from evalledger.api.progress import progress_bar
 from evalledger.api.reporting import report_on
 from evalledger.api.rescoring import score_runs
@@ -84,6 +86,44 @@ def _missed(store: Ledger, run: Run) -> list[TrialRow]:
     return sorted(missed, key=lambda trial: (trial.task_id, trial.index))
 
 
+def take_on(
+    store: Ledger, run: Run, like: Plan, progress: bool
+) -> tuple[dict[str, str], str | None]:
+    """Continue a run's unreplayable trials with the agent and the limits of `like`. Returns why
+    some cannot be, by trial, and why the rest were left for later, if they were."""
+    k, seed = run.started.k, run.started.seed
+    assert k is not None and seed is not None
+    tasks, pinned = stored_tasks(store, run), suite_of(store, run)
+    plan = replace(
+        like, tasks=list(tasks.values()), k=k, seed=seed, tool_mode="replay", on_miss="live"
+    )
+    if changed := [what for what in changes(store, run, plan) if what.startswith("agent")]:
+        raise InputError(
+            f"Run {run.name} cannot be continued, because its {changed[0]} has changed. "
+            f"Check out the code that made it. Otherwise: {ANEW}"
+        )
+    missed, runner = _missed(store, run), Runner(store, run, plan)
+    obstacles: dict[str, str] = {}
+
+    def jobs() -> Iterator[Job]:
+        for trial in missed:
+            assert trial.transcript
+            transcript = loads_packed(next(store.payloads([trial.transcript])), Transcript)
+            why = obstacle(transcript)
+            if (trial.task_id, trial.index) in runner.wrote:
+                why = "it has made a live write, which must not repeat."
+            if why:
+                obstacles[trial.id] = f"It cannot be continued: {why} {ANEW}"
+                continue
+            task, stored = trial.task_id, Unreplayable(trial.id, transcript, trial.latency_ms)
+            own_seed = trial_seed(seed, task, trial.index)
+            yield Job(tasks[task], pinned[task], trial.index, own_seed, stored)
+
+    with progress_bar(progress, "continuing", len(missed)) as advance:
+        runner.play(jobs(), len(missed), advance)
+    return obstacles, runner.stopped
+
+
 def continue_run(
     run: str,
     agent: AgentLike | None = None,
@@ -105,56 +145,29 @@ def continue_run(
     project = Project()
     with project.open(ledger) as store:
         found = find_run(store, run)
-        started, named = found.started, code_of(store, project, found)
-        if started.tool_mode != "replay" or started.k is None or started.seed is None:
+        named, missed = code_of(store, project, found), _missed(store, found)
+        if found.started.tool_mode != "replay":
             raise InputError(f"Run {found.name} did not replay its tools, so it has no misses.")
         if not (agent := agent or named.agent):
             raise InputError(f"Give the agent of run {found.name} with --agent.")
-        loaded = load_agent(
-            project, agent, as_list(or_default(graders, named.graders)), sandbox or named.sandbox
-        )
-        tasks, pinned, seed = stored_tasks(store, found), suite_of(store, found), started.seed
-        plan = Plan(
-            tasks=list(tasks.values()),
-            config=loaded.config,
-            name=found.name,
-            k=started.k,
-            seed=seed,
-            tool_mode="replay",
+        plan, loaded = plan_run(
+            project,
+            list(stored_tasks(store, found).values()),
+            agent,
+            or_default(graders, named.graders),
+            tools="replay",
             on_miss="live",
             allow_live_writes=allow_live_writes,
-            concurrency=or_default(concurrency, project.settings.run.concurrency),
-            network=network_of(project, retries, max_cost),
-            code=loaded.code,
+            concurrency=concurrency,
+            retries=retries,
+            max_cost=max_cost,
+            sandbox=sandbox or named.sandbox,
         )
-        if changed := [what for what in changes(store, found, plan) if what != "suite"]:
-            raise InputError(
-                f"Run {found.name} cannot be continued, because its {changed[0]} has changed. "
-                f"Check out the code that made it. Otherwise: {ANEW}"
-            )
-        missed, runner = _missed(store, found), Runner(store, found, plan)
-        obstacles: dict[str, str] = {}
-
-        def jobs() -> Iterator[Job]:
-            for trial in missed:
-                assert trial.transcript
-                transcript = loads_packed(next(store.payloads([trial.transcript])), Transcript)
-                why = obstacle(transcript)
-                if (trial.task_id, trial.index) in runner.wrote:
-                    why = "it has made a live write, which must not repeat."
-                if why:
-                    obstacles[trial.id] = f"It cannot be continued: {why} {ANEW}"
-                    continue
-                task, stored = trial.task_id, Unreplayable(trial.id, transcript, trial.latency_ms)
-                own_seed = trial_seed(seed, task, trial.index)
-                yield Job(tasks[task], pinned[task], trial.index, own_seed, stored)
-
-        with progress_bar(progress, "continuing", len(missed)) as advance:
-            runner.play(jobs(), len(missed), advance)
-        scored = score_runs(store, [found], loaded.graders, progress)[0] if loaded.graders else None
+        obstacles, stopped = take_on(store, found, plan, progress)
+        scored = score_runs(store, [found], loaded, progress)[0] if loaded else None
         report = report_on(store, load_run(store, found.id), scored or own_grader(store, found))
         untouched = {trial.id for trial in missed}
-        later = runner.stopped or "A provider or the environment broke. Try again."
+        later = stopped or "A provider or the environment broke. Try again."
         left = [
             Left(
                 task_id=trial.task_id,
@@ -164,5 +177,5 @@ def continue_run(
             )
             for trial in _missed(store, found)
         ]
-        fields = msgspec.structs.asdict(msgspec.structs.replace(report, stopped=runner.stopped))
+        fields = msgspec.structs.asdict(msgspec.structs.replace(report, stopped=stopped))
         return Continued(**fields, continued=len(missed) - len(left), left=left)

@@ -1,58 +1,253 @@
 """`gate`."""
 
-import msgspec
+import dataclasses
+from collections.abc import Collection
 
+import msgspec
+from msgspec.structs import asdict, replace
+
+from evalledger.analysis import compare as comparing
 from evalledger.analysis.compare import Comparison, PairBy
-from evalledger.analysis.gate import Check, decide, pooled
+from evalledger.analysis.gate import Check, Ruling, Terms, decide, decide_early
+from evalledger.analysis.hard_rules import Figures
 from evalledger.analysis.intervals import Paired
+from evalledger.analysis.parting import Parting, parting
+from evalledger.analysis.policy import Policy
+from evalledger.analysis.pooling import level_for
+from evalledger.analysis.report import task_means
+from evalledger.api.attempts import Pooled, Sides, pool, sides_of
 from evalledger.api.choosing import GraderChoice, shared_grader
+from evalledger.api.policies import Override, Overrides, binding, check_reasons, events_of
 from evalledger.api.reporting import Flips, flips_of
 from evalledger.api.settings import Location, Project, or_default
-from evalledger.ledger import tables
+from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import Decision, GateDecided
-from evalledger.ledger.runs import Run, find_run, select_runs, trials_of
+from evalledger.ledger.events import Decision, Envelope, GateDecided
+from evalledger.ledger.log import steps_of
+from evalledger.ledger.runs import Run, find_run, load_run, trial_ended, trials_of
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import definition_of, scores_of
+from evalledger.ledger.values import value_hash
+from evalledger.ledger.verdicts import definition_of, has_scored, scores_of
+
+PARTINGS = 10  # Regressed tasks whose traces are compared.
+
+
+class SinceRelease(msgspec.Struct, frozen=True, kw_only=True):
+    baseline: str
+    run: str
+    change: Paired | None  # None where this grader has not scored it, or no task is shared.
+
+
+class Inputs(msgspec.Struct, frozen=True, kw_only=True):
+    """With the policy and the grader, all that is needed to decide again."""
+
+    baseline: list[str]  # Run ids.
+    candidate: list[str]
+    pair_by: PairBy
+    suite: list[str] | None  # Where the candidate ran a sample of it.
+    may_drop: bool
+    early: bool
 
 
 class GateResult(Comparison, frozen=True, kw_only=True):
     decision: Decision
     reasons: list[str]
     margin: float
+    policy: Policy
+    post_hoc: bool
+    level: float  # Of the interval that decided. `ci` is always the 95% one.
     worst_case: Paired | None  # With every missing trial counted against the candidate.
+    figures: Figures
     attempts: list[str]  # The runs that count as the candidate.
+    baseline_runs: list[str]
+    overrides: list[Override]
     flips: Flips
+    partings: dict[str, Parting]  # By regressed task.
+    since_release: SinceRelease | None
+    inputs: Inputs
+    reused: bool = False  # Nothing had changed since the same decision was stored.
     head: str = ""  # Of the ledger, once the decision is in it: for `verify --head`.
 
 
-def _require_finished(store: Ledger, run: Run) -> None:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    policy: Policy
+    binds: bool  # Later decisions on this candidate.
+    release: str
+    pair_by: PairBy = "content"
+    suite: Collection[str] | None = None
+    override: str | None = None
+    accept: str | None = None
+
+
+def _ruling(
+    store: Ledger, sides: Sides, pooled: Pooled, policy: Policy, given: Inputs
+) -> Ruling | None:
+    a, b = pooled.baseline, pooled.candidate
+    terms = Terms(policy, level_for(len(pooled.attempts)), given.pair_by, given.may_drop)
+    if given.early:
+        return decide_early(a, b, terms)
+    assert b.grader
+    gated = [
+        Check(
+            *pool(store, sides, GraderRef(member.name, member.version), given.suite)[:2],
+            or_default(member.margin, policy.margin),
+        )
+        for member in definition_of(store, b.grader.version).members
+        if member.role == "gated"
+    ]
+    return decide(a, b, terms, gated)
+
+
+def redecide(store: Ledger, envelope: Envelope, grader: GraderRef) -> Decision:
+    """What a stored decision would be under another grader version, before any acceptance."""
+    event = envelope.event
+    assert isinstance(event, GateDecided)
+    if event.tier != "full" or event.baseline == event.run:
+        return event.decision
+    stored = store.load(event.details, _Stored)
+    given = stored.inputs
+    sides = Sides(
+        *([load_run(store, run) for run in ids] for ids in (given.baseline, given.candidate))
+    )
+    ruling = _ruling(store, sides, pool(store, sides, grader, given.suite), stored.policy, given)
+    return ruling.decision if ruling else "inconclusive"
+
+
+class _Stored(msgspec.Struct):
+    policy: Policy
+    inputs: Inputs
+
+
+def _since_release(store: Ledger, name: str, pooled: Pooled) -> SinceRelease | None:
+    if (setting := baselines.current(store, name)) is None:
+        return None
+    run, b, change = load_run(store, setting.run), pooled.candidate, None
+    if b.grader and has_scored(store, b.grader, run):
+        a = scores_of(store, run, b.grader)
+        change = comparing.difference(
+            a, b, task_means(a), task_means(b), comparing.pair(a, b).shared
+        )
+    return SinceRelease(baseline=name, run=run.name, change=change)
+
+
+def _partings(store: Ledger, flips: Flips) -> dict[str, Parting]:
+    found = {}
+    for flip in flips.regressed[:PARTINGS]:
+        a, b = (trial_ended(store, trial).transcript for trial in (flip.trial_a, flip.trial_b))
+        if a and b and (place := parting(steps_of(store, a), steps_of(store, b))):
+            found[flip.task_id] = place
+    return found
+
+
+def _evidence(pooled: Pooled) -> list[object]:
+    return [
+        [
+            s.tasks,
+            [[t.id, v and [v.status, v.score]] for t in s.trials for v in [s.verdicts.get(t.id)]],
+        ]
+        for s in (pooled.baseline, pooled.candidate)
+    ]
+
+
+def record(
+    store: Ledger, runs: list[Run], event: GateDecided, result: object, policy: Policy | None
+) -> bool:
+    """Store a decision. False if the candidate's latest one had the same inputs."""
+    stored = [envelope.event for envelope in events_of(store, runs, GateDecided)]
+    if stored and getattr(stored[-1], "inputs", None) == event.inputs:
+        return False
+    with store.write() as batch:
+        batch.add(replace(event, details=batch.put(result), policy=policy and batch.put(policy)))
+    return True
+
+
+def decide_on(
+    store: Ledger, old: Run, new: Run, grader: GraderRef, request: Request, early: bool = False
+) -> GateResult | None:
+    """Decide, and store the decision. An `early` look gives a block, or else None."""
+    sides = sides_of(store, old, new)
+    pooled = pool(store, sides, grader, request.suite)
+    a, b, overrides = pooled.baseline, pooled.candidate, Overrides(store, sides.candidate)
+    bound = binding(store, old, sides.candidate, request.policy, overrides, request.override)
+    dropped = sorted(a.tasks.keys() - b.tasks.keys())
+    given = Inputs(
+        baseline=[run.id for run in pooled.baseline_runs],
+        candidate=[run.id for run in sides.candidate],
+        pair_by=request.pair_by,
+        suite=sorted(request.suite) if request.suite else None,
+        may_drop=bool(dropped) and overrides.allow("dropped tasks", dropped, request.override),
+        early=early,
+    )
+    if (ruling := _ruling(store, sides, pooled, bound.policy, given)) is None:
+        return None
+    basis = value_hash(
+        [grader.version, bound.policy, given.pair_by, given.may_drop, _evidence(pooled)]
+    )
+    decision, reasons = ruling.decision, ruling.reasons
+    if decision == "inconclusive" and overrides.allow("inconclusive", basis, request.accept):
+        decision, reasons = "ship", ["It is inconclusive, and a person has accepted it.", *reasons]
+    elif decision == "block" and request.accept:
+        reasons = [*reasons, "A block cannot be accepted."]
+    comparison = replace(ruling.comparison, notes=ruling.comparison.notes + bound.notes)
+    flips = flips_of(store, a, b, comparison)
+    result = GateResult(
+        **asdict(comparison),
+        decision=decision,
+        reasons=reasons,
+        margin=bound.policy.allowed_loss,
+        policy=bound.policy,
+        post_hoc=bound.post_hoc,
+        level=level_for(len(pooled.attempts)),
+        worst_case=ruling.worst_case,
+        figures=ruling.figures,
+        attempts=[run.name for run in pooled.attempts],
+        baseline_runs=[run.name for run in pooled.baseline_runs],
+        overrides=overrides.used,
+        flips=flips,
+        partings=_partings(store, flips),
+        since_release=_since_release(store, request.release, pooled),
+        inputs=given,
+    )
+    event = GateDecided(
+        run=new.id,
+        baseline=old.id,
+        grader_version=grader.version,
+        margin=float(result.margin),
+        decision=decision,
+        details="",
+        inputs=value_hash([basis, decision]),
+    )
+    binds = request.binds or new.config_hash is not None
+    is_new = record(store, sides.candidate, event, result, bound.policy if binds else None)
+    return replace(result, reused=not is_new, head=store.head())
+
+
+def request_of(
+    project: Project, margin: float | None, override: str | None, accept: str | None
+) -> Request:
+    check_reasons(override=override, accept=accept)
+    policy = project.policy or Policy()
+    if margin is not None:
+        if not 0 <= margin < 1:
+            raise InputError(f"The margin is {margin}. Give a fraction: 0.02 is 2 points.")
+        policy = replace(policy, margin=float(margin))
+    return Request(
+        policy=policy,
+        binds=project.policy is not None,
+        release=project.settings.baselines.release,
+        override=override,
+        accept=accept,
+    )
+
+
+def require_finished(store: Ledger, run: Run) -> None:
     if not run.finished:
         raise InputError(
             f"Run {run.name} is unfinished ({len(trials_of(store, run))} of {run.started.planned} "
-            "trials), so it cannot be gated. Finish it with `evalledger run ... --resume`."
+            "trials), so it cannot be used. Finish it with `evalledger run ... --resume`."
         )
-
-
-def _other_attempts(store: Ledger, baseline: Run, candidate: Run) -> list[Run]:
-    """Runs of the same agent, on the same suite and the same tools' answers."""
-
-    def experiment(run: Run) -> tuple[object, ...]:
-        return (
-            run.config_hash,
-            run.started.suite_version,
-            run.started.recordings,
-            run.started.tool_mode,
-            run.started.on_miss,
-        )
-
-    if candidate.config_hash in (None, baseline.config_hash):
-        return []
-    runs = select_runs(store, tables.runs.c.code_hash == candidate.started.code_hash)
-    return [
-        run for run in runs if run.id != candidate.id and experiment(run) == experiment(candidate)
-    ]
 
 
 def gate(
@@ -62,49 +257,21 @@ def gate(
     *,
     margin: float | None = None,
     pair_by: PairBy = "content",
+    override: str | None = None,
+    accept: str | None = None,
     ledger: Location = None,
 ) -> GateResult:
-    """Decide whether the candidate may be merged, and store the decision."""
+    """Decide whether the candidate may be merged, and store the decision.
+
+    `override` is a reason for a loosened policy or dropped tasks, and `accept` one for merging on
+    an inconclusive result.
+    """
     project = Project()
-    allowed: float = or_default(margin, project.settings.gate.margin)
+    request = dataclasses.replace(request_of(project, margin, override, accept), pair_by=pair_by)
     with project.open(ledger) as store:
         old, new = find_run(store, baseline), find_run(store, candidate)
-        _require_finished(store, old)
-        _require_finished(store, new)
-        shared = shared_grader(store, grader, old, new)
-        others = _other_attempts(store, old, new)
-
-        def check(under: GraderRef, its_margin: float) -> Check:
-            attempts = [scores_of(store, run, under) for run in (new, *others)]
-            return Check(
-                scores_of(store, old, under), pooled(attempts[0], attempts[1:]), its_margin
-            )
-
-        headline = check(shared, allowed)
-        gated = [
-            check(GraderRef(member.name, member.version), or_default(member.margin, allowed))
-            for member in definition_of(store, shared.version).members
-            if member.role == "gated"
-        ]
-        ruling = decide(headline, gated, pair_by)
-        result = GateResult(
-            **msgspec.structs.asdict(ruling.comparison),
-            decision=ruling.decision,
-            reasons=ruling.reasons,
-            margin=allowed,
-            worst_case=ruling.worst_case,
-            attempts=[run.name for run in (new, *others)],
-            flips=flips_of(store, headline.baseline, headline.candidate, ruling.comparison),
-        )
-        with store.write() as batch:
-            batch.add(
-                GateDecided(
-                    run=new.id,
-                    baseline=old.id,
-                    grader_version=shared.version,
-                    margin=float(allowed),
-                    decision=ruling.decision,
-                    details=batch.put(result),
-                )
-            )
-        return msgspec.structs.replace(result, head=store.head())
+        require_finished(store, old)
+        require_finished(store, new)
+        result = decide_on(store, old, new, shared_grader(store, grader, old, new), request)
+        assert result
+        return result

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from evalledger.analysis.policy import Policy
+from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import OnMiss, ToolMode
 from evalledger.ledger.steps import Declaration
@@ -36,8 +38,9 @@ class RunDefaults(_Table, frozen=True):
     sandbox: Literal["bwrap"] | None = None
 
 
-class GatePolicy(_Table, frozen=True):
-    margin: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.02
+class BaselineNames(_Table, frozen=True):
+    main: str = baselines.MAIN
+    release: str = "release"
 
 
 class Hosts(_Table, frozen=True):
@@ -48,7 +51,8 @@ class Hosts(_Table, frozen=True):
 class Settings(_Table, frozen=True):
     ledger: str = ".evalledger"
     run: RunDefaults = RunDefaults()
-    gate: GatePolicy = GatePolicy()
+    gate: Policy | None = None
+    baselines: BaselineNames = BaselineNames()
     tools: dict[str, Declaration] = {}
     network: Hosts = Hosts()
     prices: dict[str, Price] = {}
@@ -80,6 +84,7 @@ class Project:
         here = Path.cwd()
         self.root = next((p for p in (here, *here.parents) if (p / FILE_NAME).is_file()), None)
         self.settings = _read(self.root / FILE_NAME) if self.root else Settings()
+        self.policy = self.settings.gate
 
     @property
     def home(self) -> Path:

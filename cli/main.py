@@ -9,28 +9,10 @@ import click
 
 import evalledger as api
 from evalledger.cli import text
+from evalledger.cli.gating import baseline, ci, gate
+from evalledger.cli.options import STORED, grader_option, graders_option, on_miss, playing, tools
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
 from evalledger.cli.recordings import recordings
-
-_STORED = "NAME, NAME@VERSION, or code as file.py:name."
-_grader = click.option("--grader", help=_STORED)
-_graders = click.option(
-    "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
-)
-
-
-def _playing(command: Any) -> Any:
-    for option in (
-        click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
-        click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
-        click.option("--retries", type=int, help="After an infrastructure error. Default: 2."),
-        click.option("--concurrency", type=int, help="Trials at once. Default: 8."),
-        click.option(
-            "--allow-live-writes", is_flag=True, help="Let write tools run with no environment."
-        ),
-    ):
-        command = option(command)
-    return command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -67,18 +49,14 @@ def demo(folder: str | None, ledger: str | None) -> Output:
 @cli.command()
 @click.argument("suite", required=False)
 @click.option("--agent", help="file.py:name or module:name.")
-@_graders
+@graders_option
 @click.option("-k", type=int, help="Trials of each task. Default: 1.")
-@click.option("--tools", type=click.Choice(["replay", "record", "live"]), help="Default: replay.")
-@click.option(
-    "--on-miss",
-    type=click.Choice(["stop", "live"]),
-    help="At a call with no recording, the trial is unreplayable (default) or goes on live.",
-)
+@tools
+@on_miss
 @click.option("--name", help="Default: the date and time.")
 @click.option("--seed", type=int, help="Fixes task order and trial.seed. Default: 0.")
 @click.option("--resume", is_flag=True, help="Finish the run of this name.")
-@_playing
+@playing
 @printed
 def run(graders: tuple[str, ...], **options: Any) -> Output:
     """Run an agent on a suite, and store and grade its trials.
@@ -94,8 +72,8 @@ def run(graders: tuple[str, ...], **options: Any) -> Output:
 @cli.command("continue")
 @click.argument("run")
 @click.option("--agent", help="Default: the one that the run named.")
-@_graders
-@_playing
+@graders_option
+@playing
 @printed
 def continue_(graders: tuple[str, ...], **options: Any) -> Output:
     """Take a run's unreplayable trials on from their misses, with live tools.
@@ -119,7 +97,7 @@ def import_(**options: Any) -> Output:
 
 @cli.command()
 @click.argument("runs", nargs=-1)
-@_graders
+@graders_option
 @click.option("--all", is_flag=True, help="Every run in the ledger.")
 @printed
 def rescore(**options: Any) -> Output:
@@ -130,7 +108,7 @@ def rescore(**options: Any) -> Output:
 
 @cli.command()
 @click.argument("run")
-@_grader
+@grader_option
 @printed
 def report(**options: Any) -> Output:
     """A run's pass rate, with its error bar and outcome counts."""
@@ -141,7 +119,7 @@ def report(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@_grader
+@grader_option
 @pair_by
 @printed
 def compare(**options: Any) -> Output:
@@ -153,7 +131,7 @@ def compare(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@_grader
+@grader_option
 @pair_by
 @printed
 def flips(**options: Any) -> Output:
@@ -165,28 +143,14 @@ def flips(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@click.option("--grader-a", help=_STORED)
-@click.option("--grader-b", help=_STORED)
+@click.option("--grader-a", help=STORED)
+@click.option("--grader-b", help=STORED)
 @pair_by
 @printed
 def explain(**options: Any) -> Output:
     """Split a score change into suite, grader, agent and missing trials."""
     result = api.explain(**options)
     return Output(result, text.explanation(result))
-
-
-@cli.command()
-@click.argument("baseline")
-@click.argument("candidate")
-@_grader
-@click.option("--margin", type=float, help="The loss to rule out. Default: 0.02, or 2 points.")
-@pair_by
-@printed
-def gate(**options: Any) -> Output:
-    """Decide a merge: ship (exit 0), block (1) or inconclusive (3)."""
-    result = api.gate(**options)
-    code = {"ship": DONE, "block": FAILED, "inconclusive": INCONCLUSIVE}[result.decision]
-    return Output(result, text.gate(result), code)
 
 
 @cli.command()
@@ -244,7 +208,8 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
-cli.add_command(recordings)
+for command in (gate, ci, baseline, recordings):
+    cli.add_command(command)
 
 
 def main() -> None:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from evalledger.analysis.report import Outcomes, Report, Stale
     from evalledger.api.continuing import Continued
     from evalledger.api.demo import Demo
-    from evalledger.api.gating import GateResult
     from evalledger.api.importing import ImportResult
     from evalledger.api.projects import NewProject
     from evalledger.api.reporting import Flips
@@ -166,17 +165,6 @@ def flips(f: "Flips", most: int | None = None) -> Lines:
             yield f"  and {len(listed) - most} more: see `evalledger flips`"
 
 
-def gate(g: "GateResult") -> Lines:
-    yield g.decision.upper()
-    yield from (f"  {reason}" for reason in g.reasons)
-    yield ""
-    yield from comparison(g, flip_ids=False)
-    if len(g.attempts) > 1:
-        yield f"Note: B counts every attempt of its config: {some(g.attempts)}."
-    yield from flips(g.flips, most=10)
-    yield f"Ledger head: {g.head}"
-
-
 def explanation(e: "Explanation") -> Lines:
     yield e.summary
     yield from table(
@@ -236,6 +224,8 @@ def demo(d: "Demo") -> Lines:
     def step(title: str, command: str, lines: Lines) -> Lines:
         yield from ("", f"== {title}", f"$ evalledger {command}")
         yield from lines
+
+    from evalledger.cli.gate_text import gate
 
     def edited(edit: tuple[str, str, str]) -> str:
         return "In {}, {} becomes {}".format(*edit)

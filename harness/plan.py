@@ -6,12 +6,21 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, get_args
 
+from evalledger.analysis.policy import Policy
 from evalledger.harness.config import Config, SandboxKind
 from evalledger.harness.shared_world import refuse_live_write
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import LiveWriteBegan, OnMiss, RunStarted, ToolMode, TrialEnded
+from evalledger.ledger.events import (
+    LiveWriteBegan,
+    OnMiss,
+    PolicySet,
+    RunStarted,
+    Tier,
+    ToolMode,
+    TrialEnded,
+)
 from evalledger.ledger.runs import (
     Run,
     check_name,
@@ -51,6 +60,8 @@ class Plan:
     concurrency: int
     network: Network
     code: Code
+    policy: Policy | None = None
+    tier: Tier = "full"
 
     def __post_init__(self) -> None:
         for setting, (low, high) in LIMITS.items():
@@ -128,8 +139,12 @@ def start(ledger: Ledger, plan: Plan) -> Run:
                 recordings=batch.put(tapes) if tapes else None,
                 on_miss=plan.on_miss if plan.tool_mode == "replay" else "stop",
                 code=batch.put(plan.code),
+                tier=plan.tier,
+                declared=plan.config.toolbox.declared_hash,
             )
         )
+        if plan.policy:
+            batch.add(PolicySet(run=run_id, policy=batch.put(plan.policy)))
     return load_run(ledger, run_id)
 
 

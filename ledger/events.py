@@ -37,6 +37,7 @@ class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
     on_miss: OnMiss = "stop"
     code: str | None = None  # How the agent and the graders were named, for `continue`.
     tier: Tier = "full"
+    declared: str | None = None  # Hash of the tools' effects and ignored arguments.
 
 
 class ConfigExtended(Fact, frozen=True, kw_only=True, tag="config_extended.v1"):
@@ -202,6 +203,7 @@ class GateDecided(Fact, frozen=True, kw_only=True, tag="gate_decided.v1"):
     details: str
     policy: str | None = None  # Where it binds later decisions on this candidate.
     inputs: str | None = None  # Hash of all that the decision rests on.
+    tier: Tier = "full"
 
 
 Event = (

@@ -55,6 +55,7 @@ def _in_a_request(names: list[str]) -> list[str]:
 
 class Declarations:
     def __init__(self, declared: Mapping[str, Declaration], home: Path) -> None:
+        self.hash = value_hash(dict(declared))
         self.by_name = {name: d for name, d in declared.items() if not is_route(name)}
         routes = sorted(filter(is_route, declared), key=lambda r: len(re.sub(r"\{\w*\}|\*", "", r)))
         self._routes = [(_pattern(route), declared[route]) for route in routes]

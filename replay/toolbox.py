@@ -41,6 +41,11 @@ class Toolbox:
         self._late: WeakKeyDictionary[Tool, Rules] = WeakKeyDictionary()
         self._lock = Lock()
 
+    @property
+    def declared_hash(self) -> str:
+        own = {name: [rules.effect, rules.ignore] for name, rules in self.rules.items()}
+        return value_hash([own, self._declared.hash])
+
     def _effect(self, tool: Tool) -> Effect:
         return self._declared.by_name.get(tool.name, NOTHING).effect or tool.effect
 

@@ -10,7 +10,9 @@ from evalledger.ledger.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evalledger.analysis.intervals import paired
+    from evalledger.api.baselines import baseline_promote, baseline_set, baseline_show
     from evalledger.api.browsing import log, rebuild, runs, verify
+    from evalledger.api.ci import ci
     from evalledger.api.continuing import continue_run
     from evalledger.api.demo import demo
     from evalledger.api.gating import gate
@@ -75,6 +77,10 @@ __all__ = [
     "adopt",
     "agent",
     "at_most",
+    "baseline_promote",
+    "baseline_set",
+    "baseline_show",
+    "ci",
     "command_agent",
     "compare",
     "continue_run",
@@ -118,6 +124,8 @@ __all__ = [
 
 _MODULES = {
     "analysis.intervals": ["paired"],
+    "api.baselines": ["baseline_promote", "baseline_set", "baseline_show"],
+    "api.ci": ["ci"],
     "api.browsing": ["log", "rebuild", "runs", "verify"],
     "api.continuing": ["continue_run"],
     "api.demo": ["demo"],

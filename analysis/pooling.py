@@ -1,0 +1,81 @@
+"""Several runs of one config as one set of scores."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from evalledger.analysis.compare import is_same_task
+from evalledger.ledger.scores import Scores
+from evalledger.ledger.tasks import PinnedTask
+
+# Each look at growing data is another chance to be lucky, so later attempts must clear a wider
+# interval. docs/statistics.md measures what these add up to.
+_LEVELS = (0.95, 0.99, 0.99, 0.99, 0.99)
+_LEVEL_BEYOND = 0.999
+
+
+def level_for(attempts: int) -> float:
+    return _LEVELS[attempts - 1] if attempts <= len(_LEVELS) else _LEVEL_BEYOND
+
+
+def on_tasks(scores: Scores, tasks: Collection[str]) -> Scores:
+    return replace(
+        scores,
+        tasks={name: task for name, task in scores.tasks.items() if name in tasks},
+        trials=[trial for trial in scores.trials if trial.task_id in tasks],
+    )
+
+
+def as_in(scores: Scores, tasks: dict[str, PinnedTask]) -> Scores:
+    """Only the tasks that are what `tasks` has under their ids."""
+    same = {
+        name
+        for name, task in scores.tasks.items()
+        if name in tasks and is_same_task(task, tasks[name], scores.reads_tags)
+    }
+    return on_tasks(scores, same)
+
+
+def pooled(first: Scores, others: Sequence[Scores], tasks: dict[str, PinnedTask]) -> Scores:
+    """Every trial of these tasks counts, so that running again until the gate opens gains nothing.
+    Only an errored trial, which says nothing of the agent, gives way to another attempt's."""
+    parts = [as_in(scores, tasks) for scores in (first, *others)]
+    trials = [trial for part in parts for trial in part.trials]
+    played = {(trial.task_id, trial.index) for trial in trials if trial.outcome != "errored"}
+    return replace(
+        first,
+        tasks=tasks,
+        trials=[t for t in trials if t.outcome != "errored" or (t.task_id, t.index) not in played],
+        verdicts={trial: verdict for part in parts for trial, verdict in part.verdicts.items()},
+    )
+
+
+def has_misses(scores: Scores) -> bool:
+    return any(trial.outcome == "unreplayable" for trial in scores.trials)
+
+
+def is_superseded(attempt: Scores, better: Sequence[Scores]) -> bool:
+    """An attempt with misses gives way, whole, to a `better` one on all its tasks. Were only its
+    misses to give way, the new behaviour that they stand for would be drawn away."""
+    return has_misses(attempt) and any(
+        later.finished and len(as_in(later, attempt.tasks).tasks) == len(attempt.tasks)
+        for later in better
+    )
+
+
+def pooled_baseline(
+    named: Scores, others: Sequence[Scores], wanted: dict[str, PinnedTask]
+) -> Scores:
+    """The baseline's tasks, each as `wanted` has it wherever a run of its config has that too. A
+    run with misses, which would count against the candidate, fills in only where none other can."""
+    whole = [scores for scores in (named, *others) if not has_misses(scores)]
+    tasks = dict(named.tasks)
+    for scores in others:
+        tasks |= as_in(scores, wanted).tasks
+    tasks |= as_in(named, wanted).tasks
+    parts = [as_in(scores, tasks) for scores in whole]
+    for scores in (named, *others):
+        if has_misses(scores):
+            covered = {t.task_id for p in parts for t in p.trials if t.outcome != "errored"}
+            parts.append(on_tasks(as_in(scores, tasks), tasks.keys() - covered))
+    return pooled(replace(named, trials=[]), parts, tasks)

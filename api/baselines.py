@@ -1,0 +1,90 @@
+"""`baseline set`, `show` and `promote`."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from evalledger.analysis.report import Report
+from evalledger.api.choosing import grader_for
+from evalledger.api.gating import require_finished
+from evalledger.api.playing import plan_run, play
+from evalledger.api.reporting import report_on
+from evalledger.api.reusing import WAY_ON, run_for
+from evalledger.api.settings import Location, Project
+from evalledger.harness.tiers import of_tier
+from evalledger.ledger import baselines
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import BaselineSet
+from evalledger.ledger.runs import Run, baseline_run, find_run, load_run, timestamp
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import name_problem
+
+
+class Baseline(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    set_at: str
+    set_by: str | None
+    commit: str | None
+    report: Report
+    ran: bool = False  # No stored run would do, so one was made or finished.
+
+
+def _described(store: Ledger, setting: baselines.Setting) -> Baseline:
+    run, origin = load_run(store, setting.run), baselines.origin_of(store, setting.id)
+    return Baseline(
+        name=setting.name,
+        set_at=timestamp(setting.at),
+        set_by=origin.actor,
+        commit=origin.commit,
+        report=report_on(store, run, grader_for(store, None, run)),
+    )
+
+
+def _checked(project: Project, name: str | None) -> str:
+    name = project.settings.baselines.main if name is None else name
+    if problem := name_problem(name):
+        raise InputError(f"The baseline's name {problem}. Choose another with --name.")
+    return name
+
+
+def _set(store: Ledger, name: str, run: Run) -> Baseline:
+    require_finished(store, run)
+    now = baselines.current(store, name)
+    if now is None or now.run != run.id:
+        store.append(BaselineSet(run=run.id, name=name))
+    return _described(store, baselines.settings_of(store, name)[-1])
+
+
+def baseline_set(run: str, name: str | None = None, *, ledger: Location = None) -> Baseline:
+    """Point a baseline, by default the one that `ci` compares with, to a finished run."""
+    project = Project()
+    with project.open(ledger) as store:
+        return _set(store, _checked(project, name), find_run(store, run))
+
+
+def baseline_show(name: str | None = None, *, ledger: Location = None) -> list[Baseline]:
+    """Every baseline, or one."""
+    with Project().open(ledger) as store:
+        if name is not None:
+            baseline_run(store, name)
+        latest = {setting.name: setting for setting in baselines.settings_of(store, name)}
+        return [_described(store, latest[each]) for each in sorted(latest)]
+
+
+def baseline_promote(
+    name: str | None = None, *, progress: bool = False, ledger: Location = None, **options: Any
+) -> Baseline:
+    """Make the working tree's agent the baseline: by its stored run, or else by running it.
+    `options` are those of `run`."""
+    project = Project()
+    name = _checked(project, name)
+    plan, graders = plan_run(project, **options)
+    with project.open(ledger, create=True) as store:
+        run, plan = run_for(store, replace(plan, tasks=of_tier(plan.tasks, "full")))
+        ran = not run.finished
+        if ran:
+            run, _, stopped = play(store, run, plan, graders, progress, WAY_ON)
+            if stopped:
+                raise InputError(stopped)
+        return msgspec.structs.replace(_set(store, name, run), ran=ran)

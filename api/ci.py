@@ -1,0 +1,246 @@
+"""`ci`: from a working tree to a decision, spending as little as will give one."""
+
+import sys
+from dataclasses import replace
+from math import ceil
+from typing import Any, get_args
+
+import msgspec
+
+from evalledger.analysis import power
+from evalledger.analysis.compare import is_same_task
+from evalledger.analysis.gate import EARLY_LOOKS
+from evalledger.analysis.hard_rules import dropping
+from evalledger.analysis.pooling import has_misses, on_tasks, pooled_baseline
+from evalledger.analysis.wording import count, some
+from evalledger.api.attempts import baseline_runs, candidate_runs
+from evalledger.api.continuing import take_on
+from evalledger.api.gating import GateResult, Request, decide_on, request_of
+from evalledger.api.playing import plan_run, play
+from evalledger.api.policies import Overrides
+from evalledger.api.rescoring import score_runs
+from evalledger.api.reusing import WAY_ON, config_hash_of, is_set_up_otherwise, run_for, stored_run
+from evalledger.api.settings import Location, Project
+from evalledger.api.side_tiers import Checked, judge_tier, stored
+from evalledger.api.topping_up import top_up
+from evalledger.graders.grader import Grader
+from evalledger.harness.plan import Plan
+from evalledger.harness.tiers import has_tag, of_tier, sampled
+from evalledger.ledger import baselines
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import Tier
+from evalledger.ledger.runs import Run, baseline_run, load_run, suite_of, trials_of
+from evalledger.ledger.scores import GraderRef, Scores
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import pin
+from evalledger.ledger.verdicts import scores_of
+
+HOPELESS = 0.2  # An unchanged agent that ships less often than this makes the gate a lottery.
+_FEWEST_FOR_A_LOOK = 20
+
+
+class _FullTier:
+    def __init__(
+        self,
+        store: Ledger,
+        name: str,
+        plan: Plan,
+        graders: list[Grader],
+        request: Request,
+        progress: bool,
+    ) -> None:
+        self._store, self._plan, self._graders = store, plan, graders
+        self._name, self._request, self._progress = name, request, progress
+        self._baseline = baseline_run(store, name)
+        self._wanted = {task.id: pin(task, "") for task in plan.tasks}
+        self.notes: list[str] = []
+
+    def _score(self, runs: list[Run]) -> GraderRef:
+        return score_runs(self._store, runs, self._graders, self._progress)[0]
+
+    def _rescored_baseline(self) -> Scores:
+        store, runs = self._store, baseline_runs(self._store, self._baseline)
+        release = baselines.current(store, self._request.release)
+        grader = self._score([*runs, *([load_run(store, release.run)] if release else [])])
+        first, *others = (scores_of(store, run, grader) for run in runs)
+        return pooled_baseline(first, others, self._wanted)
+
+    def _unchanged(self, grader: GraderRef) -> Checked:
+        """The agent is the baseline's, so only the suite can have been weakened."""
+        store, request = self._store, self._request
+        kept, overrides = request.suite or self._wanted, Overrides(store, [self._baseline])
+        tasks = suite_of(store, self._baseline).values()
+        dropped = sorted(t.id for t in tasks if t.id not in kept and not has_tag(t, "holdout"))
+        checked = Checked(decision="inconclusive", reasons=[dropping(dropped)], tier="full")
+        if not dropped or overrides.allow("dropped tasks", dropped, request.override):
+            reason = "The agent has the baseline's config hash, so there was nothing to run."
+            checked = Checked(
+                decision="ship", reasons=[reason], tier="full", overrides=overrides.used
+            )
+        return stored(store, self._baseline, grader.version, checked)
+
+    def _outlook(self, baseline: Scores) -> str | None:
+        """Why the suite cannot resolve the margin, if it cannot."""
+        plan, policy, tasks = self._plan, self._request.policy, len(self._plan.tasks)
+        known = on_tasks(baseline, self._wanted)
+        if policy.must_improve or not any(known.graded()):
+            return None
+        profile = power.profile_of(known)
+        sizes: dict[str, Any] = {
+            "tasks": tasks,
+            "baseline_k": max(len(known.trials) // len(known.tasks), 1),
+        }
+        ships = power.ship_chance(profile, policy.margin, plan.k, **sizes)
+        outlook = (
+            f"With {count(tasks, 'task')} x {plan.k}, an unchanged agent ships {ships:.0%} of the "
+            f"time at a {policy.margin * 100:g}-point margin"
+        )
+        if self._request.suite:
+            seen = power.detectable(profile, plan.k, tasks=tasks)
+            self.notes.append(
+                f"This is a sample of {len(self._request.suite):,} tasks. {outlook}, and only a "
+                f"loss of {seen * 100:.0f} points or more is blocked 80% of the time."
+            )
+        elif ships < 0.7:
+            margin = power.margin_for(profile, plan.k, **sizes)
+            outlook += (
+                f". It would 80% of the time at margin = {ceil(margin * 200) / 200:g}: see "
+                f"`evalledger power {baselines.PREFIX}{self._name}`."
+            )
+            if ships < HOPELESS:
+                return outlook
+            self.notes.append(outlook)
+            print(outlook, file=sys.stderr)
+        return None
+
+    def _complete_baseline(self, baseline: Scores) -> None:
+        store, plan = self._store, self._plan
+        tried = {trial.task_id for trial in baseline.trials if trial.outcome != "errored"}
+        lacking = [
+            task
+            for task in plan.tasks
+            if task.id not in tried
+            or not is_same_task(baseline.tasks[task.id], self._wanted[task.id], baseline.reads_tags)
+        ]
+        missed = []
+        if plan.on_miss == "live" and has_misses(baseline):
+            missed = [r.id for r in baseline_runs(store, self._baseline) if _has_misses(store, r)]
+        if not (lacking or missed):
+            return
+        setting = baselines.settings_of(store, self._name)[-1]
+        what = f"{count(len(lacking), 'new or changed task')} ({some([t.id for t in lacking])})"
+        what = what if lacking else "its unreplayable trials"
+        if why := top_up(store, setting, plan, lacking, missed):
+            self.notes.append(f"The baseline's agent could not be run on {what}: {why}")
+        else:
+            self.notes.append(f"The baseline's agent was run on {what}.")
+        self._rescored_baseline()
+
+    def _past_misses(self, run: Run) -> bool:
+        """Take on every attempt's unreplayable trials. False if some cannot be."""
+        store = self._store
+        missed = [each for each in candidate_runs(store, run) if _has_misses(store, each)]
+        for attempt in missed:
+            take_on(store, attempt, self._plan, self._progress)
+        return not any(_has_misses(store, attempt) for attempt in missed)
+
+    def _candidate(self, run: Run, plan: Plan) -> GateResult | Checked:
+        store, planned = self._store, run.started.planned
+        never_reset = plan.shares_a_world and not plan.config.agent.environment
+        looks = [] if never_reset else [ceil(planned * share) for share in EARLY_LOOKS]
+        done = len(trials_of(store, run))
+        for size in [*(n for n in looks if n >= max(done, _FEWEST_FOR_A_LOOK)), None]:
+            if not run.finished:
+                run, _, stopped = play(store, run, plan, [], self._progress, WAY_ON, size)
+                if stopped:
+                    self._score([run])
+                    return Checked(decision="inconclusive", reasons=[stopped], tier="full")
+            grader = self._score(candidate_runs(store, run))
+            if result := decide_on(
+                store, self._baseline, run, grader, self._request, not run.finished
+            ):
+                return msgspec.structs.replace(result, notes=result.notes + self.notes)
+        raise AssertionError
+
+    def decide(self, again: bool, anyway: bool) -> GateResult | Checked:
+        store, plan, baseline = self._store, self._plan, self._rescored_baseline()
+        assert baseline.grader
+        if not again and config_hash_of(store, plan) == self._baseline.config_hash:
+            return self._unchanged(baseline.grader)
+        earlier = None if again else stored_run(store, plan)
+        if hopeless := self._outlook(baseline):
+            if not (anyway or earlier):
+                reasons = [f"The suite cannot resolve the margin, so nothing was run. {hopeless}"]
+                reasons.append("To run it all the same, which can still block: --anyway.")
+                return Checked(decision="inconclusive", reasons=reasons, tier="full")
+            self.notes.append(hopeless)
+        self._complete_baseline(baseline)
+        if earlier and plan.on_miss == "live":
+            again = not self._past_misses(earlier) and earlier.started.on_miss != "live"
+        elif earlier and _has_misses(store, earlier):
+            again = plan.may_go_live or is_set_up_otherwise(store, earlier, plan)
+        return self._candidate(*run_for(store, plan, again))
+
+
+def _has_misses(store: Ledger, run: Run) -> bool:
+    return any(trial.outcome == "unreplayable" for trial in trials_of(store, run))
+
+
+def _side_tier(
+    store: Ledger, name: str, plan: Plan, graders: list[Grader], again: bool, progress: bool
+) -> Checked:
+    earlier = stored_run(store, plan)
+    if earlier and plan.on_miss != "live" and _has_misses(store, earlier):
+        again = again or is_set_up_otherwise(store, earlier, plan)
+    run, plan = run_for(store, plan, again or plan.tier == "live")
+    if not run.finished:
+        run, _, stopped = play(store, run, plan, [], progress, WAY_ON)
+        if stopped:
+            return Checked(decision="inconclusive", reasons=[stopped], tier=plan.tier)
+    elif plan.on_miss == "live":
+        take_on(store, run, plan, progress)
+    setting = None if plan.tier == "smoke" else baselines.current(store, name)
+    baseline = setting and load_run(store, setting.run)
+    grader = score_runs(store, [run, *([baseline] if baseline else [])], graders, progress)[0]
+    return judge_tier(store, run, grader, baseline)
+
+
+def ci(
+    tier: Tier = "full",
+    *,
+    baseline: str | None = None,
+    margin: float | None = None,
+    sample: int | None = None,
+    again: bool = False,
+    anyway: bool = False,
+    override: str | None = None,
+    accept: str | None = None,
+    progress: bool = False,
+    ledger: Location = None,
+    **options: Any,
+) -> GateResult | Checked:
+    """Gate the working tree's agent, running only what the ledger does not hold already.
+
+    `again` adds an attempt, and `anyway` runs a suite that cannot resolve the margin. `override`
+    and `accept` are as for `gate`, and `options` are those of `run`.
+    """
+    if tier not in get_args(Tier):
+        raise InputError(f"tier is {tier!r}. Give {', '.join(get_args(Tier))}.")
+    project = Project()
+    request = replace(request_of(project, margin, override, accept), binds=True)
+    forced: dict[str, Any] = {"live": {"tools": "live"}, "smoke": {"tools": "replay"}}.get(tier, {})
+    if tier == "smoke" and options.get("k") is None:
+        forced["k"] = 1
+    plan, graders = plan_run(project, **options | forced)
+    if not graders:
+        raise InputError("A gate needs a grader. List yours under [run] in evalledger.toml.")
+    tasks = of_tier(plan.tasks, tier)
+    if sample is not None:
+        request = replace(request, suite={task.id for task in tasks})
+        tasks = sampled(tasks, sample, plan.seed)
+    plan = replace(plan, tasks=tasks, tier=tier, policy=request.policy)
+    name = baseline or project.settings.baselines.main
+    with project.open(ledger, create=True) as store:
+        if tier != "full":
+            return _side_tier(store, name, plan, graders, again, progress)
+        return _FullTier(store, name, plan, graders, request, progress).decide(again, anyway)

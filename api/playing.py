@@ -1,0 +1,119 @@
+"""What `run`, `ci` and `baseline promote` share: planning a run, and playing and grading it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from evalledger.api.agents import AgentLike, load_agent, network_of
+from evalledger.api.code import GraderLike, as_list
+from evalledger.api.progress import progress_bar
+from evalledger.api.rescoring import score_runs
+from evalledger.api.settings import FILE_NAME, Project, or_default
+from evalledger.graders.grader import Grader
+from evalledger.harness.config import SandboxKind
+from evalledger.harness.plan import Plan
+from evalledger.harness.runner import Runner
+from evalledger.harness.suites import read_suite
+from evalledger.harness.trials import Job
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.events import OnMiss, RunFinished, ToolMode
+from evalledger.ledger.runs import Run, load_run
+from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import Task
+
+
+def plan_run(
+    project: Project,
+    suite: str | os.PathLike[str] | list[Task] | None = None,
+    agent: AgentLike | None = None,
+    graders: GraderLike | Sequence[GraderLike] | None = None,
+    *,
+    k: int | None = None,
+    tools: ToolMode | None = None,
+    on_miss: OnMiss | None = None,
+    allow_live_writes: bool = False,
+    name: str | None = None,
+    seed: int | None = None,
+    concurrency: int | None = None,
+    retries: int | None = None,
+    max_cost: float | None = None,
+    sandbox: SandboxKind | None = None,
+) -> tuple[Plan, list[Grader]]:
+    """What is left out comes from evalledger.toml."""
+    defaults = project.settings.run
+    suite = or_default(suite, defaults.suite and project.path(defaults.suite))
+    agent = agent or (defaults.agent and project.code(defaults.agent))
+    if suite is None or not agent:
+        raise InputError(f"Give a SUITE and an --agent, or set them under [run] in {FILE_NAME}.")
+    tasks = suite if isinstance(suite, list) else read_suite(Path(suite))
+    references = as_list(or_default(graders, [project.code(g) for g in defaults.graders]))
+    loaded = load_agent(project, agent, references, sandbox or defaults.sandbox)
+    if not isinstance(suite, list):
+        loaded.config.keep_out_of_sandbox([Path(suite)])
+    plan = Plan(
+        tasks=tasks,
+        config=loaded.config,
+        name=name,
+        k=or_default(k, defaults.k),
+        seed=or_default(seed, defaults.seed),
+        tool_mode=or_default(tools, defaults.tools),
+        on_miss=or_default(on_miss, defaults.on_miss),
+        allow_live_writes=allow_live_writes,
+        concurrency=or_default(concurrency, defaults.concurrency),
+        network=network_of(project, retries, max_cost),
+        code=loaded.code,
+        policy=project.policy,
+    )
+    return plan, loaded.graders
+
+
+class Progressed(NamedTuple):
+    run: Run
+    grader: GraderRef | None
+    stopped: str | None  # Why trials were left for later.
+
+
+@contextmanager
+def _noting(way_on: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(way_on)
+        raise
+
+
+def _in_rounds(runner: Runner, most: int) -> list[Job]:
+    """Every task once before any twice, which tells most for the trials spent. They are played
+    task by task all the same, since recordings are loaded that way."""
+    jobs = list(runner.remaining())
+    chosen = {id(job) for job in islice(sorted(jobs, key=lambda job: job.index), max(most, 0))}
+    return [job for job in jobs if id(job) in chosen]
+
+
+def play(
+    store: Ledger,
+    run: Run,
+    plan: Plan,
+    graders: list[Grader],
+    progress: bool,
+    way_on: str,
+    up_to: int | None = None,
+) -> Progressed:
+    """Play what is left of a run, or only until it has `up_to` trials, and grade it."""
+    runner, planned = Runner(store, run, plan), run.started.planned
+    done = len(runner.done)
+    jobs = runner.remaining() if up_to is None else _in_rounds(runner, up_to - done)
+    with _noting(way_on := f"Finished trials are kept. {way_on}"):
+        with progress_bar(progress, "running", planned) as advance:
+            advance(done)
+            runner.play(jobs, (up_to or planned) - done, advance)
+        scored = score_runs(store, [run], graders, progress)[0] if graders else None
+    if not (run.finished or runner.stopped or up_to):
+        store.append(RunFinished(run=run.id))
+    return Progressed(
+        load_run(store, run.id), scored, runner.stopped and f"{runner.stopped} {way_on}"
+    )

@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+from typing import Any
+
+import click
+
+STORED = "NAME, NAME@VERSION, or code as file.py:name."
+grader_option = click.option("--grader", help=STORED)
+graders_option = click.option(
+    "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
+)
+tools = click.option(
+    "--tools", type=click.Choice(["replay", "record", "live"]), help="Default: replay."
+)
+on_miss = click.option(
+    "--on-miss",
+    type=click.Choice(["stop", "live"]),
+    help="At a call with no recording, the trial is unreplayable (default) or goes on live.",
+)
+
+
+def several(*options: Any) -> Any:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+playing = several(
+    click.option(
+        "--allow-live-writes", is_flag=True, help="Let write tools run with no environment."
+    ),
+    click.option("--concurrency", type=int, help="Trials at once. Default: 8."),
+    click.option("--retries", type=int, help="After an infrastructure error. Default: 2."),
+    click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
+    click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
+)
