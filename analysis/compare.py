@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from evalledger.analysis.interval_bounds import LEVEL
 from evalledger.analysis.intervals import Paired, paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
 from evalledger.ledger.errors import InputError
@@ -48,14 +49,20 @@ def pair(a: Scores, b: Scores, pair_by: PairBy = "content") -> Pairing:
 
 
 def difference(
-    a: Scores, b: Scores, old: Mapping[str, float], new: Mapping[str, float], tasks: Iterable[str]
+    a: Scores,
+    b: Scores,
+    old: Mapping[str, float],
+    new: Mapping[str, float],
+    tasks: Iterable[str],
+    *,
+    level: float = LEVEL,
 ) -> Paired | None:
     """B minus A over those of `tasks` that have both scores, clustered as either suite says."""
     both = [task for task in tasks if task in old and task in new]
     if not both:
         return None
     clusters = [a.tasks[task].cluster or b.tasks[task].cluster for task in both]
-    return paired([old[task] for task in both], [new[task] for task in both], clusters)
+    return paired([old[task] for task in both], [new[task] for task in both], clusters, level=level)
 
 
 class Side(Outcomes, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Floats: TypeAlias = "NDArray[np.float64]"
 
+LEVEL = 0.95
 _TAIL = 0.025
 _Z = 1.959963984540054
 _ROUNDING = 1e-12  # Scores this close differ by floating-point error, as 0.3 - 0.2 and 0.1 do.
@@ -34,7 +35,9 @@ def mean_of(values: Floats) -> float:
     return min(max(mean, float(values.min())), float(values.max()))
 
 
-def spread_of(residuals: Floats, clusters: Sequence[Hashable | None] | None) -> Spread | None:
+def spread_of(
+    residuals: Floats, clusters: Sequence[Hashable | None] | None, level: float = LEVEL
+) -> Spread | None:
     """The textbook SE and the cost of clustering, or None for one task or one cluster."""
     tasks = len(residuals)
     groups = [] if clusters is None else _group(residuals, clusters)
@@ -48,17 +51,62 @@ def spread_of(residuals: Floats, clusters: Sequence[Hashable | None] | None) -> 
     cr1 = math.sqrt(math.fsum(s * s for s in sums) * len(sums) / (len(sums) - 1)) / tasks
     variance, freedom = _jackknife(sums, [len(group) for group in groups])
     design_effect = variance / task_se**2 if task_se > _ROUNDING else 1.0
+    return Spread(cr1, float(_inflation(design_effect, freedom, tasks, level)))
+
+
+def _inflation(design_effect: Floats | float, freedom: float, tasks: int, level: float) -> Floats:
+    import numpy as np
+
     # Few clusters often look alike by luck, so clustering may widen an interval but not narrow it.
-    return Spread(cr1, max(1.0, design_effect * (_t(freedom) / _t(tasks - 1)) ** 2))
+    widened = design_effect * (_t(freedom, level) / _t(tasks - 1, level)) ** 2
+    return np.asarray(np.maximum(1.0, widened))
 
 
-def difference_interval(differences: Floats, delta: float, inflation: float) -> tuple[float, float]:
+def drawn_inflation(
+    clusters: Sequence[Hashable | None], draws: int, rng: np.random.Generator
+) -> Floats:
+    """What two or more clusters cost by luck alone, in suites whose tasks are independent."""
+    import numpy as np
+
+    tasks = len(clusters)
+    sizes = [len(group) for group in _group(np.zeros(tasks), clusters)]
+    if len(sizes) == tasks:
+        return np.ones(draws)
+    _, freedom = _jackknife([0.0] * len(sizes), sizes)
+    between = rng.beta(freedom / 2, (tasks - 1 - freedom) / 2, draws)
+    return _inflation(between * (tasks - 1) / freedom, freedom, tasks, LEVEL)
+
+
+def difference_interval(
+    differences: Floats, delta: float, inflation: float, level: float = LEVEL
+) -> tuple[float, float]:
     """The score interval for the mean of values in [-1, 1]."""
-    tasks = len(differences)
-    critical = inflation * _t(tasks - 1) ** 2 / (tasks - 1)
-    low = delta - _score_gap(differences - delta, 1 + delta, critical)
-    high = delta + _score_gap(delta - differences, 1 - delta, critical)
-    return max(low, -1.0), min(high, 1.0)
+    low, high = difference_intervals(
+        *_tally(differences), delta, len(differences), inflation, level
+    )
+    return float(low), float(high)
+
+
+def difference_intervals(
+    values: Floats,
+    shares: Floats,
+    delta: Floats | float,
+    tasks: int,
+    inflation: Floats | float,
+    level: float = LEVEL,
+) -> tuple[Floats, Floats]:
+    """The same for many suites at once: a row of `shares` says how much of one has each value."""
+    import numpy as np
+
+    critical = inflation * _t(tasks - 1, level) ** 2 / (tasks - 1)
+    residuals = values - np.asarray(delta)[..., None]
+    below, above = _score_gap(
+        np.array([residuals, -residuals[..., ::-1]]),
+        np.array([shares, shares[..., ::-1]]),
+        np.array([1 + delta, 1 - delta]),
+        critical,
+    )
+    return np.maximum(delta - below, -1.0), np.minimum(delta + above, 1.0)
 
 
 def rate_interval(scores: Floats, mean: float, inflation: float) -> tuple[float, float]:
@@ -95,10 +143,17 @@ def _jackknife(sums: list[float], sizes: list[int]) -> tuple[float, float]:
     return shifts / scale, scale**2 / (squares + cross)
 
 
-def _t(freedom: float) -> float:
+def _tally(values: Floats) -> tuple[Floats, Floats]:
+    import numpy as np
+
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct, counts / len(values)
+
+
+def _t(freedom: float, level: float) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, 1 - _TAIL))
+    return float(stdtrit(freedom, (1 + level) / 2))
 
 
 def _rate_floor(residuals: Floats, mean: float, critical: float) -> float:
@@ -110,12 +165,14 @@ def _rate_floor(residuals: Floats, mean: float, critical: float) -> float:
 
     if mean < _ROUNDING:
         return 0.0
-    gap = _score_gap(residuals, mean, critical)
+    gap = float(_score_gap(*_tally(residuals), mean, critical))
     flips = _Z**2 * (mean - gap) * (1 - mean + gap) / gap**2
     return float(betaincinv(flips * mean, flips * (1 - mean) + 1, _TAIL)) if flips > 0 else 0.0
 
 
-def _score_gap(residuals: Floats, room: float, critical: float) -> float:
+def _score_gap(
+    residuals: Floats, shares: Floats, room: Floats | float, critical: Floats | float
+) -> Floats:
     """How far below the sample mean the true mean can lie, given `room` down to the worst value.
 
     The gap solves gap^2 = critical * V, where V is the variance of the likeliest distribution
@@ -126,23 +183,21 @@ def _score_gap(residuals: Floats, room: float, critical: float) -> float:
     import numpy as np
 
     target = 1 / (1 + critical)
-    unseen_gap = critical * target * room
-    values, counts = np.unique(residuals, return_counts=True)
-    if values[0] > -_ROUNDING:
-        return unseen_gap
-    shares = counts / len(residuals)
+    values = np.where(shares > 0, residuals, 0.0)
+    lowest = values.min(-1)
+    varies = lowest <= -_ROUNDING
+    its_share = (shares * (values == lowest[..., None])).sum(-1)
     # The lowest value alone reaches the required mean at this tilt, so the root is no higher.
-    tilt = float((1 - shares[0] * target) / -values[0])
-    if tilt * room > 1:
-        tilt = 1 / room
+    tilt = (1 - its_share * target) / np.maximum(-lowest, _ROUNDING)
+    tilt = np.where(varies, np.minimum(tilt, 1 / np.maximum(room, _ROUNDING)), 1.0)
     # The harmonic mean is concave in the tilt, so Newton's method descends without overshooting.
     for _ in range(100):
-        weights = 1 / (1 + tilt * values)
-        harmonic = 1 / float((shares * weights).sum())
-        if harmonic >= target:
+        weights = 1 / (1 + tilt[..., None] * values)
+        weighted = shares * weights
+        harmonic = 1 / weighted.sum(-1)
+        slope = harmonic**2 * (weighted * weights * values).sum(-1)
+        step = (harmonic - target) / np.where(varies & (harmonic < target), slope, np.inf)
+        tilt = tilt - step
+        if (step < 1e-10 * tilt).all():
             break
-        step = (harmonic - target) / (harmonic**2 * float((shares * values * weights**2).sum()))
-        tilt -= step
-        if step < 1e-10 * tilt:
-            break
-    return critical * target / tilt
+    return critical * target * np.where(varies, 1 / tilt, room)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from evalledger.analysis.interval_bounds import (
+    LEVEL,
     Floats,
     difference_interval,
     mean_of,
@@ -62,16 +63,21 @@ def paired(
     baseline: Scores | Mapping[Any, float],
     candidate: Scores | Mapping[Any, float],
     clusters: Clusters | Mapping[Any, Hashable | None] | None = None,
+    *,
+    level: float = LEVEL,
 ) -> Paired:
     """Compare per-task scores in [0, 1], given in the same order or as mappings from task id.
 
-    `se` is the textbook figure (CR1 where clustered). `ci` is the 95% interval that the gate uses.
-    It is not `delta` plus or minus 1.96 `se`: it allows for few flips and for few clusters. A task
-    whose cluster is None is its own cluster. One task or one cluster gives no `se` and no `ci`.
+    `se` is the textbook figure (CR1 where clustered). `ci` is the interval that the gate uses, at
+    `level`. It is not `delta` plus or minus 1.96 `se`: it allows for few flips and for few
+    clusters. A task whose cluster is None is its own cluster. One task or one cluster gives no `se`
+    and no `ci`.
 
     Raises ValueError if there are no tasks, the inputs cover different tasks, or a score is NaN
     or outside [0, 1].
     """
+    if not 0.5 <= level < 1:
+        raise ValueError(f"level is {level}. Give a fraction from 0.5 to below 1, such as 0.95.")
     ids = None
     if isinstance(baseline, Mapping) and isinstance(candidate, Mapping):
         ids = list(baseline)
@@ -94,12 +100,11 @@ def paired(
         raise ValueError("There are no tasks to compare. Pass at least one score on each side.")
     differences = after - before
     delta = mean_of(differences)
-    spread = spread_of(differences - delta, _checked_clusters(clusters, tasks, ids))
+    spread = spread_of(differences - delta, _checked_clusters(clusters, tasks, ids), level)
     if spread is None:
         return Paired(delta, None, None, tasks)
-    return Paired(
-        delta, spread.se, difference_interval(differences, delta, spread.inflation), tasks
-    )
+    ci = difference_interval(differences, delta, spread.inflation, level)
+    return Paired(delta, spread.se, ci, tasks)
 
 
 def _check_same_tasks(baseline: Mapping[Any, float], candidate: Mapping[Any, float]) -> None:
