@@ -144,10 +144,10 @@ def broken_rules(
             reason = f"The agent crashed in every trial of {side.name}: see `evalledger report`."
             yield Finding("inconclusive", reason)
     yield from _critical_tasks(a, b)
-    if (least := policy.min_critical_pass_hat_k) and (critical := measured.critical):
-        if critical.b is None or critical.b < least - 1e-9:
-            reason = f"The {critical.name} is {percent(critical.b)}, and must be {percent(least)}."
-            yield Finding("inconclusive" if critical.b is None else "block", reason)
+    least, critical = policy.min_critical_pass_hat_k, measured.critical
+    if least and critical and (critical.b or 0) < least - 1e-9:
+        reason = f"The {critical.name} is {percent(critical.b)}, and must be {percent(least)}."
+        yield Finding("inconclusive" if critical.b is None else "block", reason)
     yield from _budget(measured.cost, policy.max_cost_usd, False)
     yield from _budget(measured.cost, policy.max_cost_increase, True)
     yield from _budget(measured.p95_latency, policy.max_latency_ms, False)

@@ -8,11 +8,13 @@ import msgspec
 
 from evalledger.analysis.report import Report
 from evalledger.api.agents import AgentLike
+from evalledger.api.attempts import runs_of_config
 from evalledger.api.code import GraderLike
 from evalledger.api.playing import plan_run
 from evalledger.api.progress import progress_bar
 from evalledger.api.reporting import report_on
 from evalledger.api.rescoring import score_runs
+from evalledger.api.reusing import config_hash_of
 from evalledger.api.settings import Location, Project, or_default
 from evalledger.harness.config import SandboxKind
 from evalledger.harness.plan import Code, Plan, changes
@@ -86,6 +88,15 @@ def _missed(store: Ledger, run: Run) -> list[TrialRow]:
     return sorted(missed, key=lambda trial: (trial.task_id, trial.index))
 
 
+def _newest(
+    store: Ledger, project: Project, agent: AgentLike | None, sandbox: SandboxKind | None
+) -> Run:
+    plan, _ = plan_run(project, [], agent, [], tools="replay", on_miss="stop", sandbox=sandbox)
+    for run in runs_of_config(store, plan.config.code_hash, config_hash_of(store, plan)):
+        return run
+    raise InputError("This agent has no run to continue. Name one, from `evalledger runs`.")
+
+
 def take_on(
     store: Ledger, run: Run, like: Plan, progress: bool
 ) -> tuple[dict[str, str], str | None]:
@@ -125,7 +136,7 @@ def take_on(
 
 
 def continue_run(
-    run: str,
+    run: str | None = None,
     agent: AgentLike | None = None,
     graders: GraderLike | Sequence[GraderLike] | None = None,
     *,
@@ -140,13 +151,14 @@ def continue_run(
     """Take a run's unreplayable trials on from their misses, with live tools.
 
     Each is given its own stored model replies up to the miss, so it stays the same trial. The agent
-    and the graders are those that the run named, unless others are given.
+    and the graders are those that the run named, unless others are given. With no `run`, it is the
+    newest of the working tree's agent.
     """
     project = Project()
     with project.open(ledger) as store:
-        found = find_run(store, run)
+        found = find_run(store, run) if run else _newest(store, project, agent, sandbox)
         named, missed = code_of(store, project, found), _missed(store, found)
-        if found.started.tool_mode != "replay":
+        if run and found.started.tool_mode != "replay":
             raise InputError(f"Run {found.name} did not replay its tools, so it has no misses.")
         if not (agent := agent or named.agent):
             raise InputError(f"Give the agent of run {found.name} with --agent.")

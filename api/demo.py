@@ -45,7 +45,7 @@ def demo(folder: str | os.PathLike[str] | None = None, *, ledger: Location = Non
         place = folder or stack.enter_context(TemporaryDirectory(prefix="evalledger-demo-"))
         init(place)
         stack.enter_context(chdir(place))
-        recording = run(tools="record", allow_live_writes=True, name="recording", ledger=ledger)
+        recording = run(tools="record", name="recording", ledger=ledger)
         baseline = run(name="main", ledger=ledger)
         _edit(*AGENT_EDIT)
         candidate = run(name="candidate", ledger=ledger)

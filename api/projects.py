@@ -7,16 +7,29 @@ from pathlib import Path
 
 import msgspec
 
+from evalledger.analysis.power import Proposal, propose, stated_profile
+from evalledger.api.settings import FILE_NAME
 from evalledger.ledger.errors import InputError
 
-TASKS = 120
-_STARTER = Path(__file__).parent / "starter"
+TASKS, HOLDOUT, SMOKE = 150, 20, 12
+WORKFLOW = ".github/workflows/evals.yml"
+_HERE = Path(__file__).parent
 _MESSAGES = ("It arrived broken.", "This is the wrong size.", "I was sent two.", "I want it back.")
+# The starter's agent slips on one refund in twenty, whatever the task.
+_STARTER_PASS_RATE, _STARTER_DIFFICULTY_SHARE = 0.97, 0.03
+_SET_UP = """uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # A baseline is run again from its own commit, on tasks that changed.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements.txt # Your agent's packages, evalledger among them."""
 
 
 class NewProject(msgspec.Struct, frozen=True):
     folder: str
     files: list[str]
+    proposal: Proposal | None  # The margin and k that were written.
 
 
 def _task(number: int) -> dict[str, object]:
@@ -34,30 +47,62 @@ def _task(number: int) -> dict[str, object]:
     }
 
 
-def init(
-    folder: str | os.PathLike[str] = ".", *, ledger: str | os.PathLike[str] | None = None
-) -> NewProject:
-    """Write a scripted agent with its tools, graders, suite and settings. Overwrites nothing."""
-    files = {
-        path.name: path.read_text("utf-8") for path in sorted(_STARTER.iterdir()) if path.is_file()
-    }
-    files["suite.jsonl"] = "".join(
-        json.dumps(_task(number)) + "\n" for number in range(1, TASKS + 1)
+def _suite() -> str:
+    tasks = [_task(number) for number in range(1, TASKS + HOLDOUT + 1)]
+    steady = [task for task in tasks[:TASKS] if "refunded" not in str(task["expected"])]
+    for tag, tagged in (("smoke", steady[:SMOKE]), ("holdout", tasks[TASKS:])):
+        for task in tagged:
+            task["tags"] = [tag]
+    return "".join(json.dumps(task) + "\n" for task in tasks)
+
+
+def _starter(proposal: Proposal, ledger: str | None) -> dict[str, str]:
+    paths = filter(Path.is_file, sorted((_HERE / "starter").iterdir()))
+    files = {path.name: path.read_text("utf-8") for path in paths} | {"suite.jsonl": _suite()}
+    settings = files[FILE_NAME].format(k=proposal.k, margin=proposal.margin)
+    place = f"ledger = {json.dumps(ledger, ensure_ascii=False)}\n\n" if ledger else ""
+    return files | {FILE_NAME: place + settings}
+
+
+def _workflow(project: Path) -> dict[str, str]:
+    """It goes at the top of the repository, wherever in it the project is."""
+    top = next((p for p in (project, *project.parents) if (p / ".git").exists()), project)
+    within = project.relative_to(top).as_posix()
+    if not all(letter.isalnum() or letter in "._-/ " for letter in within):
+        raise InputError(f"A workflow cannot name the folder {within!r}. Give it a plainer name.")
+    text = (_HERE / "workflow.yml").read_text("utf-8").replace("SET_UP", _SET_UP)
+    text = text.replace("PROJECT/", "" if within == "." else f"{within}/").replace(
+        '"PROJECT"', f'"{within}"'
     )
-    if ledger is not None:
-        place = os.fspath(ledger) if "://" in os.fspath(ledger) else os.path.relpath(ledger, folder)
-        files["evalledger.toml"] = (
-            f"ledger = {json.dumps(place, ensure_ascii=False)}\n\n{files['evalledger.toml']}"
-        )
-    target = Path(folder)
+    return {os.path.relpath(top / WORKFLOW, project): text}
+
+
+def init(
+    folder: str | os.PathLike[str] = ".",
+    *,
+    workflow: bool = False,
+    ledger: str | os.PathLike[str] | None = None,
+) -> NewProject:
+    """Write a scripted agent with its tools, graders, suite and settings. Overwrites nothing.
+
+    `workflow` adds one for GitHub Actions. To a project that exists, it adds only that.
+    """
+    target, proposal, files = Path(folder).resolve(), None, {}
+    if not (workflow and (target / FILE_NAME).exists()):
+        share = _STARTER_DIFFICULTY_SHARE
+        proposal = propose(stated_profile(_STARTER_PASS_RATE, TASKS, difficulty_share=share))
+        place = ledger and os.fspath(ledger)
+        if place and "://" not in place:
+            place = os.path.relpath(place, folder)
+        files = _starter(proposal, place or None)
+    files |= _workflow(target) if workflow else {}
     if taken := [name for name in files if (target / name).exists()]:
-        raise InputError(
-            f"{target.resolve()} already has {', '.join(taken)}. Name a new folder instead."
-        )
+        raise InputError(f"{target} already has {', '.join(taken)}. Name a new folder instead.")
     try:
-        target.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (target / name).write_text(text, "utf-8")
+            path = (target / name).resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
     except OSError as error:
-        raise InputError.at(target, None, f"{error.strerror}. Name another folder.") from None
-    return NewProject(str(target.resolve()), list(files))
+        raise InputError.at(folder, None, f"{error.strerror}. Name another folder.") from None
+    return NewProject(str(target), list(files), proposal)

@@ -70,7 +70,8 @@ def _holdout(report: Report, baseline: Scores | None) -> list[Finding]:
         # Newcombe's interval for a difference, from each side's own.
         low = own - theirs - hypot(own - report.ci[0], suite.ci[1] - theirs)
         high = own - theirs + hypot(report.ci[1] - own, theirs - suite.ci[0])
-        gap = f"That is {points(own - theirs)} points from the suite (95% interval {span((low, high))})"
+        gap = f"That is {points(own - theirs)} points from the suite"
+        gap += f" (95% interval {span((low, high))})"
         if high < 0:
             return [findings[0], Finding("block", f"{gap}: the agent is tuned to the suite.")]
         findings.append(Finding("ship", f"{gap}."))

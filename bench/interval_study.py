@@ -140,9 +140,9 @@ def limits(rng, options):
     return True
 
 
-def main():
-    studies = {study.__name__: study for study in (grid, clusters, means, limits)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(about, *chosen):
+    studies = {study.__name__: study for study in chosen}
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=4000, help="simulated suites per cell")
     parser.add_argument("--cells", action="store_true", help="also print every cell of the grid")
     parser.add_argument("--only", choices=studies)
@@ -157,4 +157,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, grid, clusters, means, limits))

@@ -27,10 +27,11 @@ def cli() -> None:
 
 @cli.command()
 @click.argument("folder", default=".")
+@click.option("--workflow", is_flag=True, help="Add a GitHub Actions workflow, also to a project.")
 @printed
-def init(folder: str, ledger: str | None) -> Output:
+def init(**options: Any) -> Output:
     """Write a small working project to edit."""
-    made = api.init(folder, ledger=ledger)
+    made = api.init(**options)
     return Output(made, text.project(made))
 
 
@@ -70,7 +71,7 @@ def run(graders: tuple[str, ...], **options: Any) -> Output:
 
 
 @cli.command("continue")
-@click.argument("run")
+@click.argument("run", required=False)
 @click.option("--agent", help="Default: the one that the run named.")
 @graders_option
 @playing
@@ -78,7 +79,7 @@ def run(graders: tuple[str, ...], **options: Any) -> Output:
 def continue_(graders: tuple[str, ...], **options: Any) -> Output:
     """Take a run's unreplayable trials on from their misses, with live tools.
 
-    Exits 3 if any is left.
+    With no RUN, the newest of the working tree's agent. Exits 3 if any trial is left.
     """
     result = api.continue_run(graders=graders or None, progress=sys.stderr.isatty(), **options)
     return Output(result, text.continued(result), INCONCLUSIVE if result.left else DONE)

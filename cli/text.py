@@ -204,18 +204,23 @@ def verification(v: "Verification") -> Lines:
 
 
 def project(made: "NewProject") -> Lines:
-    yield f"Wrote {', '.join(made.files)} in {made.folder}. From there:"
+    yield f"Wrote {', '.join(made.files)} in {made.folder}."
+    if not (p := made.proposal):
+        return
+    yield (
+        f"The gate's margin is {p.margin * 100:g} points at k = {p.k}: this agent ships unchanged "
+        f"{p.ships:.0%} of the time, for {p.trials:,} trials a run, which call no model. From there:"
+    )
     yield from table(
         [
             (
-                "evalledger run --tools record --allow-live-writes --name recording",
-                "record the tools",
+                "evalledger baseline promote --tools record",
+                "record the tools, and set the baseline",
             ),
-            ("evalledger run --name main", "a baseline, on replay"),
-            ("evalledger run --name change", "after you edit support.py"),
-            ("evalledger gate main change", "ship, block or inconclusive"),
+            ("evalledger ci", "after you edit support.py: ship, block or inconclusive"),
             ("evalledger rescore --all", "after you edit checks.py"),
-            ("evalledger explain main main", "what the new grader did"),
+            ("evalledger explain baseline:main latest", "why the score moved"),
+            ("evalledger power baseline:main", "the margin, k and cost for your own agent"),
         ]
     )
 
@@ -231,7 +236,7 @@ def demo(d: "Demo") -> Lines:
         return "In {}, {} becomes {}".format(*edit)
 
     yield "The agents are scripted and call no model. The commands shown compute every figure."
-    record = "run --tools record --allow-live-writes --name recording"
+    record = "run --tools record --name recording"
     yield from step("Record the support agent's tools", record, report(d.recording))
     yield from step("Run the baseline on replay", "run --name main", report(d.baseline))
     yield from step(edited(d.agent_edit), "run --name candidate", report(d.candidate))

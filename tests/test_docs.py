@@ -17,7 +17,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     "name",
     ["README.md"]
     + [
-        f"docs/{n}.md" for n in ("jobs", "agents", "graders", "mcp", "command-agents", "recordings")
+        f"docs/{n}.md"
+        for n in ("jobs", "ci", "agents", "graders", "mcp", "command-agents", "recordings")
     ],
 )
 def test_a_pages_files_and_commands_work_in_order(project, name):

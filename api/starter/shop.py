@@ -1,8 +1,12 @@
 """The support agent's tools. Replace their bodies with calls to your own services."""
 
-from evalledger import current_trial, tool
+from evalledger import current_trial, environment, tool
 
-# This shop keeps its orders in the trial's state, which each task sets up.
+
+@environment(isolated=True)
+def fresh_shop(trial):
+    """Reset your services here. This shop keeps its orders in the trial's own state."""
+    yield
 
 
 @tool(effect="read")

@@ -2,16 +2,17 @@
 
 import random
 
-from shop import escalate, get_order, refund
+from shop import escalate, fresh_shop, get_order, refund
 
 from evalledger import Trial, agent
 
+PROMPT = "You handle refunds. Be brief."
 RETURN_DAYS = 60
 REFUND_LIMIT = 200
 SLIPS = 0.05  # How often it only says that it refunded, standing in for a model's mistakes.
 
 
-@agent(model="scripted", tools=[get_order, refund, escalate])
+@agent(model="scripted", prompt=PROMPT, tools=[get_order, refund, escalate], environment=fresh_shop)
 def support(trial: Trial) -> str:
     order_id = trial.input["order_id"]
     order = get_order(order_id)
