@@ -161,9 +161,9 @@ _run = st.dictionaries(
 def made_up(name, run, version):
     trials, verdicts = [], {}
     for task, drawn in run.items():
-        for index, (outcome, *given, correction) in enumerate(drawn):
+        for index, (outcome, *own_scores, correction) in enumerate(drawn):
             trials.append(trial := TrialRow(f"{task}{index}", task, index, outcome, False))
-            own = VerdictRow("ungraded" if given[version] is None else "graded", given[version])
+            own = VerdictRow("ungraded" if own_scores[version] is None else "graded", own_scores[version])
             if outcome == "completed":
                 overruled = correction is not None and index == 0
                 verdicts[trial.id] = (
