@@ -18,8 +18,10 @@ from evalledger.ledger.verdicts import (
 GraderChoice = str | Callable[..., Any] | None
 
 
-def _member_names(store: Ledger, grader: GraderRef) -> list[str]:
-    return [member.name for member in definition_of(store, grader.version).members] or [grader.name]
+def member_versions(store: Ledger, grader: GraderRef) -> dict[str, str]:
+    """By name. A grader that is no combination is its own one member."""
+    members = definition_of(store, grader.version).members
+    return {member.name: member.version for member in members} or {grader.name: grader.version}
 
 
 def not_scored(store: Ledger, grader: GraderRef | None, run: Run) -> InputError:
@@ -28,8 +30,8 @@ def not_scored(store: Ledger, grader: GraderRef | None, run: Run) -> InputError:
         return InputError(f"No grader has scored run {run.name}. Score it with {command}.")
     return InputError(
         f"Grader {grader} has not scored run {run.name}, and no figure mixes grader versions. Run "
-        f"{command}, with a --grader for each of {', '.join(_member_names(store, grader))} unless "
-        "evalledger.toml lists them."
+        f"{command}, with a --grader for each of {', '.join(member_versions(store, grader))} "
+        "unless evalledger.toml lists them."
     )
 
 
@@ -58,8 +60,8 @@ def shared_grader(store: Ledger, choice: GraderChoice, a: Run, b: Run) -> Grader
     headlines = graders_of(store, b, headline=True)
     if not headlines:
         raise not_scored(store, None, b)
-    needed = set(_member_names(store, headlines[0]))
-    grader = next(g for g in reversed(headlines) if needed <= set(_member_names(store, g)))
+    needed = set(member_versions(store, headlines[0]))
+    grader = next(g for g in reversed(headlines) if needed <= set(member_versions(store, g)))
     # As a headline: having scored A as one member of a combination says nothing of the others.
     if all(grader.version != g.version for g in graders_of(store, a, headline=True)):
         raise not_scored(store, grader, a)

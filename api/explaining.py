@@ -6,7 +6,7 @@ from evalledger.analysis import explain as explaining
 from evalledger.analysis.changes import Change, Differences, changes, task_changes
 from evalledger.analysis.compare import PairBy, natural
 from evalledger.analysis.explain import Explanation
-from evalledger.api.choosing import GraderChoice, grader_for, not_scored
+from evalledger.api.choosing import GraderChoice, grader_for, member_versions, not_scored
 from evalledger.api.settings import AsOf, Location, open_ledger
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.runs import Run, find_run
@@ -21,7 +21,7 @@ def _grader_changes(
 ) -> list[Change]:
     before, after = definition_of(store, old.version), definition_of(store, new.version)
     found = changes(of, before, after)
-    earlier = {m.name: m.version for m in before.members} or {old.name: old.version}
+    earlier = member_versions(store, old)
     for member in after.members:
         if earlier.get(member.name, member.version) != member.version:
             versions = (

@@ -1,19 +1,27 @@
 """`rescore`."""
 
 from collections.abc import Sequence
+from heapq import nsmallest
+from math import inf
+from typing import Any
 
 import msgspec
 
 from evalledger.analysis.report import Outcomes, outcomes, pass_rate
 from evalledger.api.code import GraderLike, as_list, is_code, load_graders
 from evalledger.api.progress import progress_bar
+from evalledger.api.regrading import Changes, changes_of, verdict_flips
 from evalledger.api.settings import Location, Project
 from evalledger.graders import rescoring
+from evalledger.graders.forecast import forecast
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts
 from evalledger.identity.reads import noticing_existence
+from evalledger.ledger.baselines import settings_of
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, find_run, select_runs
+from evalledger.ledger.hashing import digest
+from evalledger.ledger.past import Time, period
+from evalledger.ledger.runs import Run, find_run, select_runs, trials_of
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import find_grader, missing_examples, scores_of
@@ -27,7 +35,7 @@ class RunScore(Outcomes, frozen=True, kw_only=True):
     why_ungraded: str | None
 
 
-class Rescored(msgspec.Struct, frozen=True, kw_only=True):
+class GraderWork(msgspec.Struct, frozen=True, kw_only=True):
     """`graded` trials got a verdict now, `cached` had one, and `ungraded` still have none."""
 
     grader: str
@@ -35,15 +43,29 @@ class Rescored(msgspec.Struct, frozen=True, kw_only=True):
     graded: int
     cached: int
     ungraded: int
-    runs: list[RunScore]
+
+
+class Rescored(GraderWork, frozen=True, kw_only=True):
+    selected: list[str]  # The runs' names.
+    sample: int | None  # How many trials, where only some were taken.
+    dry_run: bool = False
+    members: list[GraderWork] = []  # In a dry run: what each grader of a combination would do.
+    runs: list[RunScore] = []  # Only after a whole rescore, since a sample gives no run's score.
+    flipped: int | None = None  # Trials with another verdict than under the version before.
+    changes: Changes | None = None
 
 
 def score_runs(
-    store: Ledger, runs: Sequence[Run], graders: Sequence[Grader | GraderRef], progress: bool
+    store: Ledger,
+    runs: Sequence[Run],
+    graders: Sequence[Grader | GraderRef],
+    progress: bool,
+    sample: set[str] | None = None,
 ) -> tuple[GraderRef, Counts]:
-    total = sum(run.started.planned for run in runs) * sum(isinstance(g, Grader) for g in graders)
+    trials = sum(run.started.planned for run in runs) if sample is None else len(sample)
+    total = trials * sum(isinstance(g, Grader) for g in graders)
     with guarded(), noticing_existence(), progress_bar(progress, "grading", total) as advance:
-        return rescoring.rescore(store, runs, graders, advance)
+        return rescoring.rescore(store, runs, graders, advance, sample)
 
 
 def _run_score(store: Ledger, run: Run, grader: GraderRef) -> RunScore:
@@ -57,21 +79,67 @@ def _run_score(store: Ledger, run: Run, grader: GraderRef) -> RunScore:
     )
 
 
+def _work(grader: GraderRef, counts: Counts) -> dict[str, Any]:
+    return {"grader": grader.name, "grader_version": grader.version, **vars(counts)}
+
+
+def _selected(
+    store: Ledger, names: list[str], baselines: bool, since: Time | None, until: Time | None
+) -> list[Run]:
+    found = [find_run(store, name) for name in names] or list(select_runs(store))[::-1]
+    if not found:
+        raise InputError("The ledger has no run to rescore. Make one with `evalledger run`.")
+    first, last = period(since)[0] if since else 0, period(until)[1] if until else inf
+    ever = {setting.run for setting in settings_of(store)}
+    chosen = {r.id: r for r in found if first <= r.at <= last and (r.id in ever or not baselines)}
+    if not chosen:
+        dates = " in those dates, which are UTC" * bool(since or until)
+        raise InputError(
+            f"There is no {'baseline' if baselines else 'run'} to rescore{dates}. See "
+            "`evalledger runs` and `evalledger history`."
+        )
+    return list(chosen.values())
+
+
+def _draw(store: Ledger, runs: list[Run], size: int, seed: int) -> set[str]:
+    """Of the trials that can be graded. A larger sample holds a smaller one of the same seed."""
+    trials = (trial for run in runs for trial in trials_of(store, run))
+    ids = (trial.id for trial in trials if trial.outcome == "completed" and trial.transcript)
+    return set(nsmallest(size, ids, key=lambda name: digest(f"{seed} {name}".encode())))
+
+
 def rescore(
     runs: str | Sequence[str] = (),
     graders: GraderLike | Sequence[GraderLike] | None = None,
     *,
     all: bool = False,
+    baselines: bool = False,
+    since: Time | None = None,
+    until: Time | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    dry_run: bool = False,
+    changes: bool = False,
     progress: bool = False,
     ledger: Location = None,
 ) -> Rescored:
     """Grade stored trajectories with the graders' code as it is now. No agent and no tool runs.
 
     Several graders are combined. A stored grader, such as "imported", may be one of them.
+    `baselines`, `since`, `until` and `sample` narrow the runs named, or else all runs. `changes`
+    lists the verdicts and gate decisions that differ from those under the version before.
     """
     project = Project()
-    if all == bool(runs):
-        raise InputError("Name the runs to rescore, or give --all.")
+    if (all and runs) or not (runs or all or baselines or since or until or sample is not None):
+        raise InputError(
+            "Name the runs to rescore, or choose them with --all, --baselines, --since or --until."
+        )
+    if sample is not None and sample < 1:
+        raise InputError(f"--sample is {sample}. Give a number of trials from 1 up.")
+    if dry_run and changes:
+        raise InputError(
+            "A dry run grades nothing, so it has no changes. Try --sample N --changes."
+        )
     references = as_list(graders) or [project.code(g) for g in project.settings.run.graders]
     code, _ = load_graders([reference for reference in references if is_code(reference)])
     if not code:
@@ -80,19 +148,25 @@ def rescore(
             "to show what changed, and never runs it."
         )
     with project.open(ledger) as store:
-        found = (
-            list(select_runs(store))[::-1] if all else [find_run(store, r) for r in as_list(runs)]
-        )
-        found = list({run.id: run for run in found}.values())
-        if not found:
-            raise InputError("The ledger has no run to rescore. Make one with `evalledger run`.")
+        found = _selected(store, as_list(runs), baselines, since, until)
         stored = [find_grader(store, str(r), *found) for r in references if not is_code(r)]
-        grader, counts = score_runs(store, found, [*stored, *code], progress)
+        drawn = None if sample is None else _draw(store, found, sample, seed)
+        names, size = [run.name for run in found], None if drawn is None else len(drawn)
+        if dry_run:
+            with guarded():
+                *members, whole = forecast(store, found, [*stored, *code], drawn).items()
+            each = [GraderWork(**_work(*member)) for member in members]
+            return Rescored(
+                **_work(*whole), selected=names, sample=size, dry_run=True, members=each
+            )
+        grader, counts = score_runs(store, found, [*stored, *code], progress, drawn)
+        flips = [flip for run in found for flip in verdict_flips(store, run, grader, changes)]
+        flips = [flip for flip in flips if drawn is None or flip.trial in drawn]
         return Rescored(
-            grader=grader.name,
-            grader_version=grader.version,
-            graded=counts.graded,
-            cached=counts.cached,
-            ungraded=counts.ungraded,
-            runs=[_run_score(store, run, grader) for run in found],
+            **_work(grader, counts),
+            selected=names,
+            sample=size,
+            runs=[_run_score(store, run, grader) for run in found if drawn is None],
+            flipped=len(flips),
+            changes=changes_of(store, found, grader, flips) if changes else None,
         )

@@ -1,5 +1,6 @@
-"""Corrections and history as text for a terminal."""
+"""Corrections, history and a grader's changes as text for a terminal."""
 
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from evalledger.analysis.wording import count, percent
@@ -9,6 +10,8 @@ from evalledger.ledger.hashing import short
 if TYPE_CHECKING:
     from evalledger.api.correcting import CorrectionInfo
     from evalledger.api.history import History, Point
+    from evalledger.api.regrading import Redecided, VerdictFlip
+    from evalledger.api.rescoring import Rescored
     from evalledger.api.trial_history import Happening, TrialHistory
     from evalledger.ledger.authors import Authored
 
@@ -94,3 +97,38 @@ def trial_history(h: "TrialHistory") -> Lines:
     yield f"Run {h.name}, task {h.task_id}, trial {h.index}"
     rows = [(e.position, e.at, *who(e), _happened(e), brief(e.reason or "")) for e in h.events]
     yield from table([("POSITION", "WHEN", "WHO", "COMMIT", "WHAT", "REASON"), *rows])
+
+
+def _flip(f: "VerdictFlip") -> Lines:
+    moved = f"{score(f.before)} -> {score(f.after)}"
+    moved = f"stays {score(f.after)} overall" if f.before == f.after else moved
+    yield f"  task {f.task_id}, trial {f.index}: {moved}" + " (corrected)" * f.corrected
+    for g in f.graders:
+        reasons = {"was": g.reason_before, "now": g.reason_after}
+        why = "".join(f"  {when}: {brief(text)}" for when, text in reasons.items() if text)
+        yield f"      {g.grader} {score(g.before)} -> {score(g.after)}{why}"
+
+
+def _decision(d: "Redecided") -> tuple[str, ...]:
+    was = d.was + " (accepted)" * d.accepted
+    outcome = f"{was} -> {d.now}" if d.now else f"{was}, not checked: {d.why_not}"
+    return d.at, short(d.id), f"{d.candidate} against {d.baseline}", outcome
+
+
+def changes(r: "Rescored") -> Lines:
+    if (c := r.changes) is None:
+        return
+    if not c.verdicts:
+        yield "No verdict differs from that of an earlier version of this grader."
+    for (name, old), found in groupby(c.verdicts, key=lambda flip: (flip.name, flip.old_grader)):
+        flips = list(found)
+        yield f"Run {name}: {count(len(flips), 'trial')} flipped since {old}"
+        yield from (line for flip in flips for line in _flip(flip))
+    checked = len(c.decisions) + c.unchanged_decisions
+    if checked:
+        yield f"{len(c.decisions)} of {count(checked, 'gate decision')} would now differ."
+    elif c.unchecked:
+        yield "No gate decision could be made again."
+    else:
+        yield "No gate decision on these runs was made under an earlier version."
+    yield from table(map(_decision, (*c.decisions, *c.unchecked)))

@@ -3,12 +3,13 @@
 import gc
 import sys
 from io import TextIOWrapper
+from itertools import chain
 from typing import Any
 
 import click
 
 import evalledger as api
-from evalledger.cli import audit, text
+from evalledger.cli import audit, audit_text, text
 from evalledger.cli.gating import baseline, ci, gate
 from evalledger.cli.options import STORED, grader_option, graders_option, on_miss, playing, tools
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, as_of, pair_by, printed
@@ -100,11 +101,20 @@ def import_(**options: Any) -> Output:
 @click.argument("runs", nargs=-1)
 @graders_option
 @click.option("--all", is_flag=True, help="Every run in the ledger.")
+@click.option("--baselines", is_flag=True, help="Only runs that are or were a baseline.")
+@click.option(
+    "--since", metavar="TIME", help="Only runs begun on or after this date or time (UTC)."
+)
+@click.option("--until", metavar="TIME", help="Only runs begun on or before this one.")
+@click.option("--sample", type=int, metavar="N", help="Try it on N trials. No run's score changes.")
+@click.option("--seed", type=int, default=0, help="Of the sample. Default: 0.")
+@click.option("--dry-run", is_flag=True, help="Count what would be graded, and store nothing.")
+@click.option("--changes", is_flag=True, help="List the verdicts and gate decisions that flip.")
 @printed
 def rescore(**options: Any) -> Output:
     """Grade stored trajectories, without running the agent."""
     result = api.rescore(progress=sys.stderr.isatty(), **options)
-    return Output(result, text.rescored(result))
+    return Output(result, chain(text.rescored(result), audit_text.changes(result)))
 
 
 @cli.command()

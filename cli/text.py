@@ -184,7 +184,8 @@ def explanation(e: "Explanation") -> Lines:
     yield from (f"Confounder: {c.detail}" for c in e.confounders)
     of_tasks = [change for change in e.changes if change.of == "suite"]
     for change in [*(c for c in e.changes if c.of != "suite"), *of_tasks[:10]]:
-        kind = "" if change.kind in (*change.part.split(), change.part) else f" ({change.kind})"
+        is_plain = change.kind in ("code", "member") or change.kind in change.part
+        kind = "" if is_plain else f" ({change.kind})"
         yield f"Changed in the {change.of}: {change.part}{kind}"
         lines = [line for line in change.diff.splitlines() if not line.startswith("@@")]
         yield from (f"    {line}" for line in lines[:40])
@@ -197,11 +198,31 @@ def explanation(e: "Explanation") -> Lines:
 
 def rescored(r: "Rescored") -> Lines:
     grader = version(r.grader, r.grader_version)
+    chosen = f"{count(len(r.selected), 'run')} ({some(r.selected)})"
+    if r.sample is not None:
+        chosen = f"a sample of {count(r.sample, 'trial')} from {chosen}"
+    if r.dry_run:
+        yield f"Dry run on {chosen}. No grader ran, and nothing was stored."
+        yield from table(
+            (version(w.grader, w.grader_version), f"{w.graded:,} to grade, {w.cached:,} cached")
+            for w in r.members or [r]
+        )
+        if r.ungraded:
+            yield f"{count(r.ungraded, 'trial')} came as a score, with no trajectory to grade."
+        return
     yield f"{grader}: {r.graded:,} graded, {r.cached:,} cached, {r.ungraded:,} ungraded"
     yield from table((run.name, *_rate(run, run.pass_rate)) for run in r.runs)
     if why := next(filter(None, (run.why_ungraded for run in r.runs)), None):
         yield f"First ungraded: {brief(why, 900)}"
-    yield f"For error bars: evalledger report RUN --grader {r.grader}"
+    if r.sample is None:
+        yield f"For error bars: evalledger report RUN --grader {r.grader}"
+    else:
+        yield f"This was {chosen}. No run's score has changed, and its verdicts are cached."
+    if r.flipped and not r.changes:
+        yield (
+            f"{count(r.flipped, 'trial')} flipped. Add --changes to list them, and the gate "
+            "decisions that would now differ."
+        )
 
 
 def imported(r: "ImportResult") -> Lines:

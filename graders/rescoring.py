@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from evalledger.graders.combine import COMBINED, combination
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
+from evalledger.graders.work import Sample, work_on
 from evalledger.ledger.definitions import IMPORTED, Member
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, trials_of
+from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef, combine
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
@@ -34,26 +35,37 @@ def check_graders(graders: Sequence[Grader | GraderRef]) -> None:
         raise InputError("None of these graders is required, so no trial could fail. Require one.")
 
 
-def _combine_run(ledger: Ledger, run: Run, members: list[Member], counts: Counts) -> GraderRef:
+def _combine_run(
+    ledger: Ledger, run: Run, members: list[Member], counts: Counts, sample: Sample
+) -> GraderRef:
     definition = combination(members)
     ref = GraderRef(COMBINED, definition.hash)
     required = {
         m.name: verdicts_of(ledger, run.id, m.version) for m in members if m.role == "required"
     }
-    held = verdicts_of(ledger, run.id, ref.version)
+    completed, held, due = work_on(ledger, run, ref.version, sample)
+    counts.cached += len(completed) - len(due)
     pending = []
-    for trial in trials_of(ledger, run):
-        if trial.id in held and held[trial.id].status != "ungraded":
-            counts.cached += 1
-        elif trial.outcome == "completed":
-            result = combine({name: verdicts.get(trial.id) for name, verdicts in required.items()})
-            pending.append(Pending(trial.id, result))
-            counts.add(result)
+    for trial in due:
+        result = combine({name: verdicts.get(trial.id) for name, verdicts in required.items()})
+        pending.append(Pending(trial.id, result))
+        counts.add(result)
     with ledger.write() as batch:
         define(ledger, batch, definition)
-        begin_scoring(ledger, batch, run, ref, headline=True)
+        if sample is None:
+            begin_scoring(ledger, batch, run, ref, headline=True)
     store_verdicts(ledger, run, ref.version, pending, held)
     return ref
+
+
+def stored_members(ledger: Ledger, graders: Sequence[Grader | GraderRef]) -> dict[str, Member]:
+    """A stored combination gives its members, with their roles."""
+    return {
+        member.name: member
+        for ref in graders
+        if isinstance(ref, GraderRef)
+        for member in definition_of(ledger, ref.version).members or [Member(ref.name, ref.version)]
+    }
 
 
 def rescore(
@@ -61,22 +73,20 @@ def rescore(
     runs: Sequence[Run],
     graders: Sequence[Grader | GraderRef],
     progress: Progress = lambda _: None,
+    sample: Sample = None,
 ) -> tuple[GraderRef, Counts]:
     """Give every completed trial a verdict under today's version of each grader. A stored grader
-    is never run: its verdicts only take part in the combination."""
+    is never run: its verdicts only take part in the combination. The verdicts on a `sample` are
+    stored, but its runs do not count as scored, so no figure is made of them."""
     check_graders(graders)
-    members: dict[str, Member] = {}
-    for grader in sorted(graders, key=lambda item: isinstance(item, Grader)):
-        if isinstance(grader, GraderRef):  # A combination gives its members, with their roles.
-            stored = definition_of(ledger, grader.version).members
-            members |= {m.name: m for m in stored or [Member(grader.name, grader.version)]}
-            continue
+    members = stored_members(ledger, graders)
+    for grader in (each for each in graders if isinstance(each, Grader)):
         # Each is hashed just before it runs, so it sees what the one before has cached.
-        scoring = Scoring(ledger, grader, name_of(grader), len(graders) == 1, progress)
+        scoring = Scoring(ledger, grader, name_of(grader), len(graders) == 1, progress, sample)
         ref, counts = scoring.score(runs)
         if len(graders) == 1:
             return ref, counts
         members[ref.name] = Member(ref.name, ref.version, grader.role, grader.margin)
     counts = Counts()
-    refs = [_combine_run(ledger, run, list(members.values()), counts) for run in runs]
+    refs = [_combine_run(ledger, run, list(members.values()), counts, sample) for run in runs]
     return refs[0], counts

@@ -6,22 +6,19 @@ from typing import NamedTuple
 
 from evalledger.graders.grader import Grader, Result
 from evalledger.graders.trajectory import Trajectory
+from evalledger.graders.work import Sample, subjects_of, work_on
 from evalledger.identity.fingerprint import Fingerprint
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import VerdictGiven
-from evalledger.ledger.hashing import digest
-from evalledger.ledger.runs import Run, suite_of, trials_of
+from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef, TrialRow, VerdictRow
 from evalledger.ledger.secrets import reveal
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.values import encode
 from evalledger.ledger.verdicts import (
     begin_scoring,
-    cached_verdicts,
     define,
     definitions,
-    verdicts_of,
 )
 
 COMMIT_EVERY_S = 0.5
@@ -92,10 +89,16 @@ class Scoring:
     meets no new file, results are kept back, so none is stored under a version that omits one."""
 
     def __init__(
-        self, ledger: Ledger, grader: Grader, name: str, headline: bool, progress: Progress
+        self,
+        ledger: Ledger,
+        grader: Grader,
+        name: str,
+        headline: bool,
+        progress: Progress,
+        sample: Sample = None,
     ) -> None:
         self._ledger, self._grader, self._name = ledger, grader, name
-        self._headline, self._progress = headline, progress
+        self._headline, self._progress, self._sample = headline, progress, sample
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
 
@@ -127,18 +130,8 @@ class Scoring:
 
     def _score_run(self, run: Run, definition: Definition, counts: Counts) -> None:
         ledger, version = self._ledger, definition.hash
-        held = verdicts_of(ledger, run.id, version)
-        completed = [trial for trial in trials_of(ledger, run) if trial.outcome == "completed"]
-        due = [t for t in completed if t.id not in held or held[t.id].status == "ungraded"]
-        tasks = suite_of(ledger, run) if due else {}
-        subjects = {
-            trial.id: digest(
-                encode([version, trial.transcript, tasks[trial.task_id].blob, run.started.tools])
-            )
-            for trial in due
-            if trial.transcript
-        }
-        cached = cached_verdicts(ledger, set(subjects.values()))
+        completed, held, due = work_on(ledger, run, version, self._sample)
+        tasks, subjects, cached = subjects_of(ledger, run, version, due)
         pending = [Pending(trial, cached[s], s) for trial, s in subjects.items() if s in cached]
         counts.cached += len(completed) - len(due) + len(pending)
         pending += [Pending(trial.id, _NO_TRAJECTORY) for trial in due if not trial.transcript]
@@ -153,9 +146,9 @@ class Scoring:
                 self._code.check_unchanged("grader")
                 with ledger.write() as batch:
                     define(ledger, batch, definition, self._code.code_hash)
-                    begin_scoring(
-                        ledger, batch, run, GraderRef(self._name, version), self._headline
-                    )
+                    if self._sample is None:
+                        ref = GraderRef(self._name, version)
+                        begin_scoring(ledger, batch, run, ref, self._headline)
                 store_verdicts(ledger, run, version, pending, held)
             else:
                 for trial_id, outcome, _ in pending:

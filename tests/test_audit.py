@@ -163,7 +163,9 @@ def made_up(name, run, version):
     for task, drawn in run.items():
         for index, (outcome, *own_scores, correction) in enumerate(drawn):
             trials.append(trial := TrialRow(f"{task}{index}", task, index, outcome, False))
-            own = VerdictRow("ungraded" if own_scores[version] is None else "graded", own_scores[version])
+            own = VerdictRow(
+                "ungraded" if own_scores[version] is None else "graded", own_scores[version]
+            )
             if outcome == "completed":
                 overruled = correction is not None and index == 0
                 verdicts[trial.id] = (
@@ -380,3 +382,105 @@ def test_events_show_who_and_which_commit(project):
     assert run.commit == git("rev-parse", "HEAD") and run.actor
     assert {(entry.actor, entry.commit) for entry in evalledger.log()} == {(run.actor, run.commit)}
     assert run.commit[:8] in project.cli("show", "r", "a")
+
+
+def test_rescore_selects_by_date_and_baseline(scored):
+    between = datetime.now(UTC)
+    scored.run(lambda t: "c", "g.py:rule", name="three")
+    set_baseline("two")
+
+    def selected(*runs, **options):
+        return evalledger.rescore(runs, "g.py:rule", **options).selected
+
+    assert selected(since=between) == ["three"]
+    assert selected(until=between) == ["one", "two"]
+    assert selected(since="2001-01-01", until=datetime.now(UTC).date()) == ["one", "two", "three"]
+    assert selected(baselines=True) == selected("one", "two", baselines=True) == ["two"]
+    with pytest.raises(InputError, match="no baseline to rescore in those dates"):
+        selected(baselines=True, since=between)
+
+
+@pytest.mark.parametrize("graders", ["g.py:rule", BOTH])
+def test_a_dry_run_counts_what_the_rescore_then_does(scored, graders):
+    scored.run(lambda t: "a", name="same as one")
+    scored.edit("g.py", "BAR = 1", "BAR = 2")
+    evalledger.rescore("two", graders)
+    head = evalledger.verify().head
+
+    dry = evalledger.rescore(graders=graders, all=True, dry_run=True)
+
+    assert evalledger.verify().head == head
+    real = evalledger.rescore(graders=graders, all=True)
+    assert (dry.grader_version, dry.graded, dry.cached) == (
+        real.grader_version,
+        real.graded,
+        real.cached,
+    )
+    assert [(work.graded, work.cached) for work in dry.members or [dry]][0] == (4, 8)
+
+
+def test_a_dry_run_runs_no_grader(scored):
+    scored.write("h.py", "def rule(t):\n    open('ran', 'w').close()")
+
+    assert "8 to grade" in scored.cli("rescore", "--all", "--grader", "h.py:rule", "--dry-run")
+    assert not (scored.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("graders", ["g.py:rule", BOTH])
+def test_a_sample_is_seeded_cached_and_no_runs_score(scored, graders):
+    def figures():
+        return (
+            evalledger.report("one", "rule"),
+            evalledger.compare("one", "two"),
+            evalledger.history(),
+        )
+
+    before = figures()
+    scored.edit("g.py", "BAR = 1", "BAR = 9")
+
+    result = evalledger.rescore(graders=graders, sample=3)
+
+    assert (result.sample, result.graded, result.runs) == (3, 3, []) and result.flipped >= 1
+    assert figures() == before
+    with pytest.raises(InputError, match="has not scored"):
+        evalledger.report("one", "g.py:rule")
+    assert evalledger.rescore(graders=graders, sample=5).graded == 2
+    assert evalledger.rescore(graders=graders, all=True).graded == 3
+
+
+def test_changes_lists_flipped_verdicts_and_decisions_and_stores_no_decision(project):
+    project.suite(40)
+    project.write("g.py", "def short(t):\n    return len(t.output) < 9\ndef any_(t):\n    return 1")
+    graders = ["g.py:short", "g.py:any_"]
+    project.run(lambda t: "ok", graders, name="main")
+    project.run(lambda t: "wordy", graders, name="wordy")
+    project.run(lambda t: "no", graders, name="fine")
+    assert [evalledger.gate("main", r, margin=0.2).decision for r in ("wordy", "fine")] == [
+        "ship"
+    ] * 2
+    project.edit("g.py", "9", "3")
+
+    partly = evalledger.rescore("wordy", graders, changes=True).changes
+    assert (partly.decisions, partly.unchecked[0].why_not) == ([], "rescore all of main first")
+    alone = evalledger.rescore(graders="g.py:short", all=True, changes=True).changes
+    assert len(alone.verdicts) == 40 and "with all of" in alone.unchecked[0].why_not
+    found = evalledger.rescore(graders=graders, all=True, changes=True).changes
+
+    assert {(f.name, f.before, f.after, f.graders[0].grader) for f in found.verdicts} == {
+        ("wordy", 1, 0, "short")
+    }
+    assert [(d.candidate, d.was, d.now) for d in found.decisions] == [("wordy", "ship", "block")]
+    assert found.unchanged_decisions == 1
+    assert len(list(evalledger.log(types="gate_decided"))) == 2
+
+
+def test_rescore_points_to_the_changes_which_give_both_reasons(scored):
+    evalledger.gate("one", "two", accept="a small suite")
+    scored.edit("g.py", "BAR = 1", "BAR = 2")
+    command = ["rescore", "--all", "--grader", "g.py:rule"]
+
+    assert "2 trials flipped. Add --changes" in scored.cli(*command)
+    text = scored.cli(*command, "--changes")
+
+    assert "was: the bar is 1  now: the bar is 2" in text
+    assert "0 of 1 gate decision would now differ" in text
