@@ -59,7 +59,7 @@ def test_a_correction_is_applied_counted_attributed_and_revocable(scored):
     assert "4 of 4 graded; 1 corrected" in str(report)
     assert (compared.regressed, compared.a.corrected, compared.b.corrected) == (["t3"], 0, 1)
     assert evalledger.flips("one", "two").regressed[0].reason == "(corrected) it was rude"
-    assert evalledger.gate("one", "two").b.corrected == 1
+    assert evalledger.gate("two", "one").a.corrected == 1
     shown = scored.cli("show", "two", "t3")
     assert "0, corrected from 1" in shown and "it was rude" in shown and "by ada" in shown
 
