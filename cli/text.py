@@ -217,7 +217,7 @@ def rescored(r: "Rescored") -> Lines:
     if r.sample is None:
         yield f"For error bars: evalledger report RUN --grader {r.grader}"
     else:
-        yield f"This was {chosen}. No run's score has changed, and its verdicts are cached."
+        yield f"This was {chosen}. No run's score has changed; the verdicts are cached."
     if r.flipped and not r.changes:
         yield (
             f"{count(r.flipped, 'trial')} flipped. Add --changes to list them, and the gate "

@@ -44,7 +44,8 @@ def position_at(as_of: Time | int, last: int, time_of: Callable[[int], int]) -> 
 def views(position: int) -> list[str]:
     """Temporary views hide the tables of their names, so no query can see past `position`."""
     names = ["events", *(projection.table.name for projection in tables.PROJECTIONS.values())]
-    queries = {name: f"SELECT * FROM main.{name} WHERE position <= {position}" for name in names}
+    # The + keeps SQLite from scanning by position in place of an index.
+    queries = {name: f"SELECT * FROM main.{name} WHERE +position <= {position}" for name in names}
     queries["head"] = (
         f"SELECT position, chain FROM main.events WHERE position = {position}"
         if position

@@ -416,7 +416,8 @@ def test_a_dry_run_counts_what_the_rescore_then_does(scored, graders):
         real.graded,
         real.cached,
     )
-    assert [(work.graded, work.cached) for work in dry.members or [dry]][0] == (4, 8)
+    rule = (dry.members or [dry])[0]
+    assert (rule.graded, rule.cached) == (4, 8)
 
 
 def test_a_dry_run_runs_no_grader(scored):
