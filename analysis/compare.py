@@ -6,11 +6,12 @@ from typing import Literal
 
 import msgspec
 
+from evalledger.analysis.flips import expected_flips, flip_chance
 from evalledger.analysis.interval_bounds import LEVEL
 from evalledger.analysis.intervals import Paired, paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.scores import Scores, snapshot_changes
+from evalledger.ledger.scores import Scores, by_task, snapshot_changes
 
 PairBy = Literal["content", "id"]
 _SAME = 1e-12  # Means of equal scores can differ by rounding.
@@ -73,6 +74,18 @@ class Side(Outcomes, frozen=True, kw_only=True):
     pass_rate: float | None  # On the paired tasks.
 
 
+class TagChange(msgspec.Struct, frozen=True, kw_only=True):
+    tag: str | None  # None holds the tasks that have no tag.
+    a: Side
+    b: Side
+    tasks: int
+    delta: float | None
+    se: float | None
+    ci: tuple[float, float] | None
+    fixed: list[str]
+    regressed: list[str]
+
+
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """A task is fixed if its score rose and regressed if it fell. The rest are stable: a pass with
     full marks on both sides, a fail with none, and otherwise mixed."""
@@ -95,6 +108,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     added: list[str]
     changed: list[str]
     notes: list[str]
+    luck_flips: float | None = None  # How many flips luck alone would give.
+    by_tag: list[TagChange] | None = None  # On request.
 
 
 def notes_on(a: Scores, b: Scores, pairing: Pairing) -> list[str]:
@@ -128,6 +143,7 @@ def compare(a: Scores, b: Scores, pair_by: PairBy = "content") -> Comparison:
     both = [task for task in pairing.shared if task in old and task in new]
     result = difference(a, b, old, new, both)
     stable = [old[task] for task in both if abs(new[task] - old[task]) <= _SAME]
+    before, after = by_task(a.graded()), by_task(b.graded())
 
     def side(scores: Scores, means: dict[str, float]) -> Side:
         return Side(
@@ -158,4 +174,5 @@ def compare(a: Scores, b: Scores, pair_by: PairBy = "content") -> Comparison:
         added=pairing.added,
         changed=pairing.changed,
         notes=notes_on(a, b, pairing),
+        luck_flips=expected_flips([flip_chance(before[task], after[task]) for task in both]),
     )

@@ -15,7 +15,7 @@ from evalledger.ledger.scores import MISSING, Scores, by_task, filled
 
 POWER = 0.8
 ASSUMED_SHARE = 1 / 3
-_KS = (1, 2, 3, 5, 8)
+KS = (1, 2, 3, 5, 8)
 _WORTH_A_TRIAL = 0.005  # The margin that one more trial of every task must save.
 
 
@@ -91,13 +91,17 @@ def profile_of(scores: Scores) -> Profile:
     )
 
 
-def clusters_at(profile: Profile, tasks: int) -> list[Hashable | None] | None:
-    """A smaller suite thins every cluster alike, and a larger one adds clusters like these."""
-    if not profile.clusters:
+def _clusters_at(profile: Profile, tasks: int) -> tuple[str | None, ...] | None:
+    if not profile.clusters or tasks > 100 * profile.tasks:  # So many clusters cost nothing.
         return None
     labels = sorted(profile.clusters, key=lambda label: label or "")
     places = (divmod(n * max(len(labels), tasks) // tasks, len(labels)) for n in range(tasks))
-    return [None if labels[place] is None else (copy, labels[place]) for copy, place in places]
+    return tuple(labels[place] and f"{copy} {labels[place]}" for copy, place in places)
+
+
+def resized(profile: Profile, tasks: int) -> Profile:
+    """A smaller suite thins every cluster alike, and a larger one adds clusters like these."""
+    return msgspec.structs.replace(profile, tasks=tasks, clusters=_clusters_at(profile, tasks))
 
 
 def _unchanged(profile: Profile, k: int, baseline_k: int | None, tasks: int | None) -> Draws:
@@ -105,7 +109,7 @@ def _unchanged(profile: Profile, k: int, baseline_k: int | None, tasks: int | No
         profile.pass_rate, profile.luck, k, baseline_k=baseline_k, miss_rate=profile.miss_rate
     )
     size = tasks or profile.tasks
-    return draw(per_task, size, clusters_at(profile, size))
+    return draw(per_task, size, _clusters_at(profile, size))
 
 
 def ship_chance(
@@ -148,7 +152,7 @@ def detectable(profile: Profile, k: int, *, tasks: int | None = None) -> float:
     if size < 2:
         return 1.0
     graded = max(round(k * (1 - profile.miss_rate) / scored), 1)
-    clusters = clusters_at(profile, size)
+    clusters = _clusters_at(profile, size)
 
     def blocked(loss: float) -> bool:
         per_task = differences(profile.pass_rate, profile.luck, graded, effect=-loss)
@@ -167,15 +171,18 @@ def _half_points(margin: float) -> float:
     return min((floor(margin * 200) + 1) / 200, 1.0)
 
 
+def assumptions(profile: Profile) -> list[str]:
+    total = profile.difficulty + profile.luck
+    if profile.measured or not total:
+        return []
+    return [
+        f"This assumes that {profile.difficulty / total:.0%} of the variance is task difficulty "
+        "and the rest luck. A run with -k 2 or more measures it."
+    ]
+
+
 def _notes(profile: Profile, chosen: Option) -> list[str]:
-    notes = []
-    if not profile.measured:
-        total = profile.difficulty + profile.luck
-        share = profile.difficulty / total if total else ASSUMED_SHARE
-        notes.append(
-            f"This assumes that {share:.0%} of the variance is task difficulty and the rest luck. "
-            "A run with -k 2 or more measures it."
-        )
+    notes = assumptions(profile)
     if chosen.margin_without_misses < chosen.margin:
         notes.append(
             f"{percent(profile.miss_rate)} of trials are missing, and count against a candidate. "
@@ -194,7 +201,7 @@ def _notes(profile: Profile, chosen: Option) -> list[str]:
 def propose(profile: Profile) -> Proposal:
     """The margin at which an unchanged agent ships 80% of the time, at the k past which one more
     trial of every task saves less than half a point."""
-    needed = {k: margin_for(profile, k) for k in _KS}
+    needed = {k: margin_for(profile, k) for k in KS}
     whole = msgspec.structs.replace(profile, miss_rate=0.0)
 
     def option(k: int) -> Option:
@@ -210,7 +217,7 @@ def propose(profile: Profile) -> Proposal:
             ),
         )
 
-    options = [option(k) for k in _KS]
+    options = [option(k) for k in KS]
     chosen = min(options, key=lambda option: needed[option.k] + _WORTH_A_TRIAL * option.k)
     return Proposal(
         **msgspec.structs.asdict(chosen), options=options, notes=_notes(profile, chosen)

@@ -7,6 +7,7 @@ import msgspec
 
 from evalledger.analysis.estimates import pass_at_k, pass_hat_k
 from evalledger.analysis.intervals import mean_score
+from evalledger.analysis.variance import Split, split_of
 from evalledger.ledger.definitions import Role
 from evalledger.ledger.scores import MISSING, Scores, by_task
 
@@ -40,6 +41,19 @@ class MemberReport(Outcomes, frozen=True, kw_only=True):
     pass_rate: float | None
 
 
+class TaskMean(Outcomes, frozen=True, kw_only=True):
+    task_id: str
+    mean: float | None
+
+
+class TagRate(Outcomes, frozen=True, kw_only=True):
+    tag: str | None  # None holds the tasks that have no tag.
+    tasks: int
+    pass_rate: float | None
+    se: float | None
+    ci: tuple[float, float] | None
+
+
 class Stale(msgspec.Struct, frozen=True, kw_only=True):
     task_id: str
     call: str
@@ -65,6 +79,7 @@ class Report(Outcomes, frozen=True, kw_only=True):
     ci: tuple[float, float] | None
     pass_at_k: dict[int, float]
     pass_hat_k: dict[int, float]
+    variance: Split | None
     tool_calls: int | None
     mean_steps: float | None
     input_tokens: int | None
@@ -79,6 +94,8 @@ class Report(Outcomes, frozen=True, kw_only=True):
     stopped: str | None = None  # Why the command left trials for later.
     members: list[MemberReport] = []
     examples: dict[str, str] = {}  # Why trials are missing: one cause of each kind.
+    by_tag: list[TagRate] | None = None  # These two only on request.
+    by_task: list[TaskMean] | None = None
 
 
 def outcomes(scores: Scores) -> Outcomes:
@@ -137,6 +154,7 @@ def summarise(scores: Scores) -> Report:
         ci=estimate.ci,
         pass_at_k=pass_at_k(passes),
         pass_hat_k=pass_hat_k(passes),
+        variance=split_of(graded.values()),
         snapshots=scores.snapshots,
         went_live=sum(trial.went_live for trial in scores.trials),
         tool_calls=total("tool_calls"),

@@ -10,6 +10,8 @@ from collections.abc import Hashable, Sequence
 from math import comb, lcm
 from typing import NamedTuple
 
+import msgspec
+
 from evalledger.analysis.interval_bounds import Floats, difference_intervals, drawn_inflation
 
 DRAWS = 2000
@@ -29,6 +31,26 @@ class Draws(NamedTuple):
     delta: Floats
     low: Floats
     high: Floats
+
+
+class Simulated(msgspec.Struct, frozen=True, kw_only=True):
+    """From `b_wins` to `below_zero`, shares of the draws."""
+
+    pass_rate: float
+    effect: float
+    tasks: int
+    k: int
+    paired: bool
+    draws: int
+    seed: int
+    b_wins: float
+    ties: float
+    a_wins: float
+    clears_zero: float  # The interval does, on either side.
+    above_zero: float
+    below_zero: float
+    delta_range: tuple[float, float]  # Holds 95% of the measured changes.
+    notes: list[str] = []
 
 
 def _task_chances(pass_rate: float, luck: float) -> tuple[Floats, Floats]:
@@ -108,3 +130,36 @@ def draw(
         return Draws(delta, -np.ones(draws), np.ones(draws))
     inflation = drawn_inflation(clusters, draws, rng) if clusters else 1.0
     return Draws(delta, *difference_intervals(per_task.values, shares, delta, tasks, inflation))
+
+
+def simulated(
+    pass_rate: float,
+    luck: float,
+    effect: float,
+    tasks: int,
+    k: int,
+    unpaired: bool,
+    clusters: Sequence[Hashable | None] | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Simulated:
+    import numpy as np
+
+    per_task = differences(pass_rate, luck, k, effect=effect, unpaired=unpaired)
+    delta, low, high = draw(per_task, tasks, clusters, draws=draws, seed=seed)
+    return Simulated(
+        pass_rate=pass_rate,
+        effect=effect,
+        tasks=tasks,
+        k=k,
+        paired=not unpaired,
+        draws=draws,
+        seed=seed,
+        b_wins=float((delta > 0).mean()),
+        ties=float((delta == 0).mean()),
+        a_wins=float((delta < 0).mean()),
+        clears_zero=float(((low > 0) | (high < 0)).mean()),
+        above_zero=float((low > 0).mean()),
+        below_zero=float((high < 0).mean()),
+        delta_range=(float(np.quantile(delta, 0.025)), float(np.quantile(delta, 0.975))),
+    )

@@ -6,7 +6,7 @@ from evalledger.analysis.compare import Comparison, PairBy
 from evalledger.analysis.gate import Check, decide, pooled
 from evalledger.analysis.intervals import Paired
 from evalledger.api.choosing import GraderChoice, shared_grader
-from evalledger.api.reporting import Flips, flips_of
+from evalledger.api.flips import Flips, flips_of
 from evalledger.api.settings import Location, Project, or_default
 from evalledger.ledger import tables
 from evalledger.ledger.errors import InputError

@@ -6,6 +6,7 @@ import msgspec
 
 from evalledger.analysis import compare as comparing
 from evalledger.analysis import explain as explaining
+from evalledger.analysis.breakdown import changes_by_tag, means_by_task, rates_by_tag
 from evalledger.analysis.compare import Comparison, PairBy
 from evalledger.analysis.explain import Change, Explanation
 from evalledger.analysis.report import (
@@ -15,9 +16,9 @@ from evalledger.analysis.report import (
     outcomes,
     pass_rate,
     summarise,
-    task_means,
 )
 from evalledger.api.choosing import GraderChoice, grader_for, not_scored, shared_grader
+from evalledger.api.flips import Flips, flips_of, with_luck
 from evalledger.api.settings import Location, open_ledger
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import AnswersChanged
@@ -26,7 +27,6 @@ from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.snapshots import snapshot_notes
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
-    Reasons,
     definition_of,
     graders_of,
     has_scored,
@@ -34,22 +34,6 @@ from evalledger.ledger.verdicts import (
     scores_of,
     under,
 )
-
-
-class Flip(msgspec.Struct, frozen=True, kw_only=True):
-    task_id: str
-    before: float
-    after: float
-    reason: str | None  # Why the worse side's worst trial did not pass.
-
-
-class Flips(msgspec.Struct, frozen=True, kw_only=True):
-    """Largest change first."""
-
-    grader: str
-    grader_version: str
-    regressed: list[Flip]
-    fixed: list[Flip]
 
 
 def _changed_answers(store: Ledger, run: Run) -> list[Stale]:
@@ -63,7 +47,9 @@ def _changed_answers(store: Ledger, run: Run) -> list[Stale]:
     return [found[key] for key in sorted(found)]
 
 
-def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
+def report_on(
+    store: Ledger, run: Run, grader: GraderRef | None, by_tag: bool = False, tasks: bool = False
+) -> Report:
     scores = scores_of(store, run, grader)
     members = []
     for member in definition_of(store, grader.version).members if grader else ():
@@ -83,14 +69,23 @@ def report_on(store: Ledger, run: Run, grader: GraderRef | None) -> Report:
         examples=missing_examples(store, scores),
         notes=snapshot_notes(store, run),
         changed_answers=_changed_answers(store, run),
+        by_tag=rates_by_tag(scores) if by_tag else None,
+        by_task=means_by_task(scores) if tasks else None,
     )
 
 
-def report(run: str, grader: GraderChoice = None, *, ledger: Location = None) -> Report:
+def report(
+    run: str,
+    grader: GraderChoice = None,
+    *,
+    by_tag: bool = False,
+    tasks: bool = False,
+    ledger: Location = None,
+) -> Report:
     """A run's figures, under the grader that first scored it unless another is named."""
     with open_ledger(ledger) as store:
         found = find_run(store, run)
-        return report_on(store, found, grader_for(store, grader, found))
+        return report_on(store, found, grader_for(store, grader, found), by_tag, tasks)
 
 
 def _both(store: Ledger, a: str, b: str, grader: GraderChoice) -> tuple[Scores, Scores]:
@@ -105,31 +100,16 @@ def compare(
     grader: GraderChoice = None,
     *,
     pair_by: PairBy = "content",
+    by_tag: bool = False,
     ledger: Location = None,
 ) -> Comparison:
     """B minus A, paired by task, under one grader version."""
     with open_ledger(ledger) as store:
-        return comparing.compare(*_both(store, a, b, grader), pair_by)
-
-
-def flips_of(store: Ledger, a: Scores, b: Scores, comparison: Comparison) -> Flips:
-    old, new = task_means(a), task_means(b)
-
-    def listed(tasks: list[str], worse: Scores) -> list[Flip]:
-        reasons = Reasons(store, worse.run_id, comparison.grader_version)
-        ranked = sorted(worse.graded(), key=lambda pair: (pair[1], pair[0].index), reverse=True)
-        worst = {trial.task_id: trial.id for trial, _ in ranked}
-        found = [
-            Flip(task_id=t, before=old[t], after=new[t], reason=reasons.of(worst[t])) for t in tasks
-        ]
-        return sorted(found, key=lambda flip: -round(abs(flip.after - flip.before), 9))
-
-    return Flips(
-        grader=comparison.grader,
-        grader_version=comparison.grader_version,
-        regressed=listed(comparison.regressed, b),
-        fixed=listed(comparison.fixed, a),
-    )
+        old, new = _both(store, a, b, grader)
+        return msgspec.structs.replace(
+            with_luck(store, old, new, comparing.compare(old, new, pair_by)),
+            by_tag=changes_by_tag(old, new, pair_by) if by_tag else None,
+        )
 
 
 def flips(
@@ -140,7 +120,7 @@ def flips(
     pair_by: PairBy = "content",
     ledger: Location = None,
 ) -> Flips:
-    """The tasks whose score differs between A and B, each with the grader's reason."""
+    """The tasks whose score differs between A and B, strongest evidence first."""
     with open_ledger(ledger) as store:
         old, new = _both(store, a, b, grader)
         return flips_of(store, old, new, comparing.compare(old, new, pair_by))

@@ -3,17 +3,20 @@
 import gc
 import sys
 from io import TextIOWrapper
+from itertools import chain
 from typing import Any
 
 import click
 
 import evalledger as api
-from evalledger.cli import text
+from evalledger.cli import breakdown_text, text
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
+from evalledger.cli.planning import power, simulate
 from evalledger.cli.recordings import recordings
 
 _STORED = "NAME, NAME@VERSION, or code as file.py:name."
 _grader = click.option("--grader", help=_STORED)
+_by_tag = click.option("--by-tag", is_flag=True, help="Also give the figures of each tag.")
 _graders = click.option(
     "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
 )
@@ -131,11 +134,13 @@ def rescore(**options: Any) -> Output:
 @cli.command()
 @click.argument("run")
 @_grader
+@_by_tag
+@click.option("--tasks", is_flag=True, help="Also list the mean of each task.")
 @printed
 def report(**options: Any) -> Output:
     """A run's pass rate, with its error bar and outcome counts."""
     result = api.report(**options)
-    return Output(result, text.report(result))
+    return Output(result, chain(text.report(result), breakdown_text.report(result)))
 
 
 @cli.command()
@@ -143,11 +148,12 @@ def report(**options: Any) -> Output:
 @click.argument("b")
 @_grader
 @pair_by
+@_by_tag
 @printed
 def compare(**options: Any) -> Output:
     """B minus A, paired by task."""
     result = api.compare(**options)
-    return Output(result, text.comparison(result))
+    return Output(result, chain(text.comparison(result), breakdown_text.comparison(result)))
 
 
 @cli.command()
@@ -157,7 +163,7 @@ def compare(**options: Any) -> Output:
 @pair_by
 @printed
 def flips(**options: Any) -> Output:
-    """The tasks that regressed or were fixed, and why."""
+    """The tasks that regressed or were fixed, and why, strongest evidence first."""
     result = api.flips(**options)
     return Output(result, text.flips(result))
 
@@ -244,6 +250,8 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
+cli.add_command(power)
+cli.add_command(simulate)
 cli.add_command(recordings)
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from evalledger.analysis.flips import luck_in_words
 from evalledger.analysis.wording import count, percent, points, some, span
 from evalledger.ledger.hashing import short
 
@@ -14,10 +15,10 @@ if TYPE_CHECKING:
     from evalledger.analysis.report import Outcomes, Report, Stale
     from evalledger.api.continuing import Continued
     from evalledger.api.demo import Demo
+    from evalledger.api.flips import Flips
     from evalledger.api.gating import GateResult
     from evalledger.api.importing import ImportResult
     from evalledger.api.projects import NewProject
-    from evalledger.api.reporting import Flips
     from evalledger.api.rescoring import Rescored
     from evalledger.ledger.integrity import Verification
 
@@ -56,6 +57,16 @@ def _rate(side: "Outcomes", rate: float | None) -> tuple[str, str]:
     return percent(rate).rjust(6), f"({side})"
 
 
+def _split(r: "Report") -> str:
+    if r.variance is None:
+        return "split unknown: it takes several tasks, and -k 2 or more"
+    if (share := r.variance.difficulty_share) is None:
+        return "none: every trial has the same score"
+    few = r.variance.repeated_tasks < r.graded_tasks
+    basis = f" (from {count(r.variance.repeated_tasks, 'task')} with several trials)" if few else ""
+    return f"{share:.0%} task difficulty, {1 - share:.0%} luck{basis}"
+
+
 def report(r: "Report") -> Lines:
     state = "" if r.finished else f", UNFINISHED at {r.trials} of {r.planned} trials"
     tools = f"{r.tool_mode} tools" if r.tool_mode else "imported"
@@ -70,6 +81,8 @@ def report(r: "Report") -> Lines:
         shown = [k for k in r.pass_at_k if k <= 8 or k == len(r.pass_at_k)]
         for label, rates in (("pass@k", r.pass_at_k), ("pass^k", r.pass_hat_k)):
             rows.append((label, "  ".join(f"{k}: {rates[k]:.3f}" for k in shown)))
+    if r.graded:
+        rows.append(("variance", _split(r)))
     if r.mean_steps is not None:
         rows.append(
             (
@@ -149,17 +162,23 @@ def comparison(c: "Comparison", flip_ids: bool = True) -> Lines:
     if c.unscored:
         rows.append(("not scored", f"{len(c.unscored)}: {some(c.unscored)}"))
     yield from table(rows + _suite_changes(c))
+    if flip_ids and (c.fixed or c.regressed):
+        yield luck_in_words(len(c.fixed), len(c.regressed), c.luck_flips, c.ci)
     yield from (f"Note: {note}" for note in c.notes)
 
 
 def flips(f: "Flips", most: int | None = None) -> Lines:
-    if not f.regressed and not f.fixed:
-        yield "No task flipped."
+    yield f.luck if f.regressed or f.fixed else "No task flipped."
     for label, listed in (("Regressed", f.regressed), ("Fixed", f.fixed)):
         if listed:
             yield f"{label} ({len(listed)}), under {version(f.grader, f.grader_version)}:"
             yield from table(
-                (x.task_id, f"{x.before:.2f} -> {x.after:.2f}", brief(x.reason or ""))
+                (
+                    x.task_id,
+                    f"{x.before:.2f} -> {x.after:.2f}",
+                    f"p {x.p_value:.2g}",
+                    brief(x.reason or ""),
+                )
                 for x in listed[:most]
             )
         if most is not None and len(listed) > most:

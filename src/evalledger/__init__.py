@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalledger.api.demo import demo
     from evalledger.api.gating import gate
     from evalledger.api.importing import import_run
+    from evalledger.api.planning import power, simulate
     from evalledger.api.projects import init
     from evalledger.api.recordings import recordings_list
     from evalledger.api.recordings_check import recordings_check
@@ -96,6 +97,7 @@ __all__ = [
     "only_after",
     "output_matches",
     "paired",
+    "power",
     "rebuild",
     "recordings_check",
     "recordings_export",
@@ -108,6 +110,7 @@ __all__ = [
     "runs",
     "secrets_in",
     "show",
+    "simulate",
     "state_matches",
     "step_budget",
     "tool",
@@ -123,6 +126,7 @@ _MODULES = {
     "api.demo": ["demo"],
     "api.gating": ["gate"],
     "api.importing": ["import_run"],
+    "api.planning": ["power", "simulate"],
     "api.projects": ["init"],
     "api.recordings": ["recordings_list"],
     "api.recordings_check": ["recordings_check"],
