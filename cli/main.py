@@ -10,30 +10,13 @@ import click
 
 import evalledger as api
 from evalledger.cli import breakdown_text, text
+from evalledger.cli.gating import baseline, ci, gate
+from evalledger.cli.options import STORED, grader_option, graders_option, on_miss, playing, tools
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
 from evalledger.cli.planning import power, simulate
 from evalledger.cli.recordings import recordings
 
-_STORED = "NAME, NAME@VERSION, or code as file.py:name."
-_grader = click.option("--grader", help=_STORED)
 _by_tag = click.option("--by-tag", is_flag=True, help="Also give the figures of each tag.")
-_graders = click.option(
-    "--grader", "graders", multiple=True, help="file.py:name or module:name. Several are combined."
-)
-
-
-def _playing(command: Any) -> Any:
-    for option in (
-        click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
-        click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
-        click.option("--retries", type=int, help="After an infrastructure error. Default: 2."),
-        click.option("--concurrency", type=int, help="Trials at once. Default: 8."),
-        click.option(
-            "--allow-live-writes", is_flag=True, help="Let write tools run with no environment."
-        ),
-    ):
-        command = option(command)
-    return command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -48,10 +31,11 @@ def cli() -> None:
 
 @cli.command()
 @click.argument("folder", default=".")
+@click.option("--workflow", is_flag=True, help="Add a GitHub Actions workflow, also to a project.")
 @printed
-def init(folder: str, ledger: str | None) -> Output:
+def init(**options: Any) -> Output:
     """Write a small working project to edit."""
-    made = api.init(folder, ledger=ledger)
+    made = api.init(**options)
     return Output(made, text.project(made))
 
 
@@ -70,18 +54,14 @@ def demo(folder: str | None, ledger: str | None) -> Output:
 @cli.command()
 @click.argument("suite", required=False)
 @click.option("--agent", help="file.py:name or module:name.")
-@_graders
+@graders_option
 @click.option("-k", type=int, help="Trials of each task. Default: 1.")
-@click.option("--tools", type=click.Choice(["replay", "record", "live"]), help="Default: replay.")
-@click.option(
-    "--on-miss",
-    type=click.Choice(["stop", "live"]),
-    help="At a call with no recording, the trial is unreplayable (default) or goes on live.",
-)
+@tools
+@on_miss
 @click.option("--name", help="Default: the date and time.")
 @click.option("--seed", type=int, help="Fixes task order and trial.seed. Default: 0.")
 @click.option("--resume", is_flag=True, help="Finish the run of this name.")
-@_playing
+@playing
 @printed
 def run(graders: tuple[str, ...], **options: Any) -> Output:
     """Run an agent on a suite, and store and grade its trials.
@@ -95,15 +75,15 @@ def run(graders: tuple[str, ...], **options: Any) -> Output:
 
 
 @cli.command("continue")
-@click.argument("run")
+@click.argument("run", required=False)
 @click.option("--agent", help="Default: the one that the run named.")
-@_graders
-@_playing
+@graders_option
+@playing
 @printed
 def continue_(graders: tuple[str, ...], **options: Any) -> Output:
     """Take a run's unreplayable trials on from their misses, with live tools.
 
-    Exits 3 if any is left.
+    With no RUN, the newest of the working tree's agent. Exits 3 if any trial is left.
     """
     result = api.continue_run(graders=graders or None, progress=sys.stderr.isatty(), **options)
     return Output(result, text.continued(result), INCONCLUSIVE if result.left else DONE)
@@ -122,7 +102,7 @@ def import_(**options: Any) -> Output:
 
 @cli.command()
 @click.argument("runs", nargs=-1)
-@_graders
+@graders_option
 @click.option("--all", is_flag=True, help="Every run in the ledger.")
 @printed
 def rescore(**options: Any) -> Output:
@@ -133,7 +113,7 @@ def rescore(**options: Any) -> Output:
 
 @cli.command()
 @click.argument("run")
-@_grader
+@grader_option
 @_by_tag
 @click.option("--tasks", is_flag=True, help="Also list the mean of each task.")
 @printed
@@ -146,7 +126,7 @@ def report(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@_grader
+@grader_option
 @pair_by
 @_by_tag
 @printed
@@ -159,7 +139,7 @@ def compare(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@_grader
+@grader_option
 @pair_by
 @printed
 def flips(**options: Any) -> Output:
@@ -171,28 +151,14 @@ def flips(**options: Any) -> Output:
 @cli.command()
 @click.argument("a")
 @click.argument("b")
-@click.option("--grader-a", help=_STORED)
-@click.option("--grader-b", help=_STORED)
+@click.option("--grader-a", help=STORED)
+@click.option("--grader-b", help=STORED)
 @pair_by
 @printed
 def explain(**options: Any) -> Output:
     """Split a score change into suite, grader, agent and missing trials."""
     result = api.explain(**options)
     return Output(result, text.explanation(result))
-
-
-@cli.command()
-@click.argument("baseline")
-@click.argument("candidate")
-@_grader
-@click.option("--margin", type=float, help="The loss to rule out. Default: 0.02, or 2 points.")
-@pair_by
-@printed
-def gate(**options: Any) -> Output:
-    """Decide a merge: ship (exit 0), block (1) or inconclusive (3)."""
-    result = api.gate(**options)
-    code = {"ship": DONE, "block": FAILED, "inconclusive": INCONCLUSIVE}[result.decision]
-    return Output(result, text.gate(result), code)
 
 
 @cli.command()
@@ -250,9 +216,8 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
-cli.add_command(power)
-cli.add_command(simulate)
-cli.add_command(recordings)
+for command in (gate, ci, baseline, power, simulate, recordings):
+    cli.add_command(command)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import click
 
 import evalledger as api
 from evalledger.analysis.wording import count, percent, points, span
+from evalledger.cli.options import grader_option
 from evalledger.cli.output import Output, pair_by, printed
 from evalledger.cli.text import Lines, known, table
 
@@ -22,7 +23,7 @@ def _number(flag: str, meaning: str) -> Callable[[Any], Any]:
 
 def _figures(command: Any) -> Any:
     for option in (
-        click.option("--grader", help="The grader to read a RUN under."),
+        grader_option,
         _number("--difficulty-share", "The part of the variance that is not luck. Default: 0.33."),
         click.option("--unpaired", is_flag=True, help="Each version has tasks of its own."),
         click.option("-k", type=int, help="Trials of each task. Default: the RUN's, or 1."),

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from evalledger.api.continuing import Continued
     from evalledger.api.demo import Demo
     from evalledger.api.flips import Flips
-    from evalledger.api.gating import GateResult
     from evalledger.api.importing import ImportResult
     from evalledger.api.projects import NewProject
     from evalledger.api.rescoring import Rescored
@@ -185,17 +184,6 @@ def flips(f: "Flips", most: int | None = None) -> Lines:
             yield f"  and {len(listed) - most} more: see `evalledger flips`"
 
 
-def gate(g: "GateResult") -> Lines:
-    yield g.decision.upper()
-    yield from (f"  {reason}" for reason in g.reasons)
-    yield ""
-    yield from comparison(g, flip_ids=False)
-    if len(g.attempts) > 1:
-        yield f"Note: B counts every attempt of its config: {some(g.attempts)}."
-    yield from flips(g.flips, most=10)
-    yield f"Ledger head: {g.head}"
-
-
 def explanation(e: "Explanation") -> Lines:
     yield e.summary
     yield from table(
@@ -235,18 +223,23 @@ def verification(v: "Verification") -> Lines:
 
 
 def project(made: "NewProject") -> Lines:
-    yield f"Wrote {', '.join(made.files)} in {made.folder}. From there:"
+    yield f"Wrote {', '.join(made.files)} in {made.folder}."
+    if not (p := made.proposal):
+        return
+    yield (
+        f"The gate's margin is {p.margin * 100:g} points at k = {p.k}: this agent ships unchanged "
+        f"{p.ships:.0%} of the time, for {p.trials:,} trials a run, which call no model. From there:"
+    )
     yield from table(
         [
             (
-                "evalledger run --tools record --allow-live-writes --name recording",
-                "record the tools",
+                "evalledger baseline promote --tools record",
+                "record the tools, and set the baseline",
             ),
-            ("evalledger run --name main", "a baseline, on replay"),
-            ("evalledger run --name change", "after you edit support.py"),
-            ("evalledger gate main change", "ship, block or inconclusive"),
+            ("evalledger ci", "after you edit support.py: ship, block or inconclusive"),
             ("evalledger rescore --all", "after you edit checks.py"),
-            ("evalledger explain main main", "what the new grader did"),
+            ("evalledger explain baseline:main latest", "why the score moved"),
+            ("evalledger power baseline:main", "the margin, k and cost for your own agent"),
         ]
     )
 
@@ -256,11 +249,13 @@ def demo(d: "Demo") -> Lines:
         yield from ("", f"== {title}", f"$ evalledger {command}")
         yield from lines
 
+    from evalledger.cli.gate_text import gate
+
     def edited(edit: tuple[str, str, str]) -> str:
         return "In {}, {} becomes {}".format(*edit)
 
     yield "The agents are scripted and call no model. The commands shown compute every figure."
-    record = "run --tools record --allow-live-writes --name recording"
+    record = "run --tools record --name recording"
     yield from step("Record the support agent's tools", record, report(d.recording))
     yield from step("Run the baseline on replay", "run --name main", report(d.baseline))
     yield from step(edited(d.agent_edit), "run --name candidate", report(d.candidate))
