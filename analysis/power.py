@@ -9,13 +9,14 @@ from evalledger.analysis.intervals import paired
 from evalledger.analysis.report import mean, outcomes
 from evalledger.analysis.simulation import Draws, differences, draw
 from evalledger.analysis.variance import split_of, variance
-from evalledger.analysis.wording import count, percent
+from evalledger.analysis.wording import percent
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.scores import MISSING, Scores, by_task, filled
 
 POWER = 0.8
 ASSUMED_SHARE = 1 / 3
 KS = (1, 2, 3, 5, 8)
+_WIDE = 0.1
 _WORTH_A_TRIAL = 0.005  # The margin that one more trial of every task must save.
 
 
@@ -189,12 +190,10 @@ def _notes(profile: Profile, chosen: Option) -> list[str]:
             f"Without them the margin could be {chosen.margin_without_misses * 100:g} points: "
             "`evalledger continue` takes the unreplayable ones on."
         )
-    if chosen.margin_without_misses > 0.1:
-        more = "independent tasks" if profile.clusters else "tasks"
-        notes.append(
-            f"With {count(profile.tasks, 'task')} the gate cannot rule out even a 10-point loss "
-            f"for most harmless changes. Add {more}."
-        )
+    if chosen.margin > _WIDE:
+        more = "Add independent tasks" if profile.clusters else "Add tasks"
+        step = more if chosen.margin_without_misses > _WIDE else "Deal with the missing trials"
+        notes.append(f"A margin over {_WIDE * 100:g} points lets real losses through. {step}.")
     return notes
 
 

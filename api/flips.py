@@ -6,7 +6,7 @@ import msgspec
 
 from evalledger.analysis.compare import Comparison
 from evalledger.analysis.flips import expected_flips, luck_in_words, p_value, single_flip_chance
-from evalledger.analysis.report import mean
+from evalledger.analysis.report import mean, task_means
 from evalledger.ledger import tables
 from evalledger.ledger.runs import load_run, select_runs
 from evalledger.ledger.scores import Scores, by_task
@@ -60,7 +60,7 @@ def with_luck(store: Ledger, a: Scores, b: Scores, comparison: Comparison) -> Co
     if comparison.luck_flips is not None:
         return comparison
     configs = [_repeats(store, side) for side in (a, b)]
-    tasks = (a.tasks.keys() & b.tasks.keys()) - {*comparison.changed, *comparison.unscored}
+    tasks = (task_means(a).keys() & task_means(b).keys()) - set(comparison.changed)
     chances = [single_flip_chance([config[task] for config in configs]) for task in tasks]
     return msgspec.structs.replace(comparison, luck_flips=expected_flips(chances))
 

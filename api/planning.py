@@ -36,7 +36,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     budget: list[Allocation] | None  # Best first.
     budget_unit: str | None
     proposal: Proposal | None
-    blocked_loss: float | None  # What the gate blocks 80% of the time at the proposed k.
+    blocked_loss: float | None  # What the gate detects 80% of the time at the proposed k.
     notes: list[str]
 
 

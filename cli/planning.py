@@ -121,7 +121,7 @@ def _plan(p: "Plan") -> Lines:
     if p.proposal:
         yield from proposal(p.proposal)
     if p.proposal and p.blocked_loss:
-        yield f"At k = {p.proposal.k}, a loss of {_size(p.blocked_loss)} shows 80% of the time."
+        yield f"At that k the gate detects a loss of {_size(p.blocked_loss)} 80% of the time."
     yield from (f"Note: {note}" for note in p.notes)
 
 

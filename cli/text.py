@@ -175,7 +175,7 @@ def flips(f: "Flips", most: int | None = None) -> Lines:
                 (
                     x.task_id,
                     f"{x.before:.2f} -> {x.after:.2f}",
-                    f"p {x.p_value:.2g}",
+                    f"p={x.p_value:.2g}",
                     brief(x.reason or ""),
                 )
                 for x in listed[:most]

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     ["README.md"]
     + [
         f"docs/{n}.md"
-        for n in ("jobs", "ci", "agents", "graders", "mcp", "command-agents", "recordings")
+        for n in ("jobs", "ci", "agents", "graders", "mcp", "command-agents", "recordings", "power")
     ],
 )
 def test_a_pages_files_and_commands_work_in_order(project, name):
