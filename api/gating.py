@@ -17,8 +17,8 @@ from evalledger.analysis.pooling import level_for
 from evalledger.analysis.report import task_means
 from evalledger.api.attempts import Pooled, Sides, pool, sides_of
 from evalledger.api.choosing import GraderChoice, shared_grader
+from evalledger.api.flips import Flips, flips_of
 from evalledger.api.policies import Override, Overrides, binding, check_reasons, events_of
-from evalledger.api.reporting import Flips, flips_of
 from evalledger.api.settings import Location, Project, or_default
 from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError

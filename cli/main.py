@@ -9,11 +9,14 @@ from typing import Any
 import click
 
 import evalledger as api
-from evalledger.cli import audit, audit_text, text
+from evalledger.cli import audit, audit_text, breakdown_text, text
 from evalledger.cli.gating import baseline, ci, gate
 from evalledger.cli.options import STORED, grader_option, graders_option, on_miss, playing, tools
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, as_of, pair_by, printed
+from evalledger.cli.planning import power, simulate
 from evalledger.cli.recordings import recordings
+
+_by_tag = click.option("--by-tag", is_flag=True, help="Also give the figures of each tag.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -120,12 +123,14 @@ def rescore(**options: Any) -> Output:
 @cli.command()
 @click.argument("run")
 @grader_option
+@_by_tag
+@click.option("--tasks", is_flag=True, help="Also list the mean of each task.")
 @as_of
 @printed
 def report(**options: Any) -> Output:
     """A run's pass rate, with its error bar and outcome counts."""
     result = api.report(**options)
-    return Output(result, text.report(result))
+    return Output(result, chain(text.report(result), breakdown_text.report(result)))
 
 
 @cli.command()
@@ -133,12 +138,13 @@ def report(**options: Any) -> Output:
 @click.argument("b")
 @grader_option
 @pair_by
+@_by_tag
 @as_of
 @printed
 def compare(**options: Any) -> Output:
     """B minus A, paired by task."""
     result = api.compare(**options)
-    return Output(result, text.comparison(result))
+    return Output(result, chain(text.comparison(result), breakdown_text.comparison(result)))
 
 
 @cli.command()
@@ -149,7 +155,7 @@ def compare(**options: Any) -> Output:
 @as_of
 @printed
 def flips(**options: Any) -> Output:
-    """The tasks that regressed or were fixed, and why."""
+    """The tasks that regressed or were fixed, and why, strongest evidence first."""
     result = api.flips(**options)
     return Output(result, text.flips(result))
 
@@ -226,7 +232,7 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
-for command in (gate, ci, baseline, *audit.COMMANDS, recordings):
+for command in (gate, ci, baseline, power, simulate, *audit.COMMANDS, recordings):
     cli.add_command(command)
 
 

@@ -11,15 +11,22 @@ from evalledger.cli.reference import page
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = (
+    "jobs",
+    "audit",
+    "ci",
+    "agents",
+    "graders",
+    "mcp",
+    "command-agents",
+    "recordings",
+    "power",
+)
 
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md"]
-    + [
-        f"docs/{n}.md"
-        for n in ("jobs", "audit", "ci", "agents", "graders", "mcp", "command-agents", "recordings")
-    ],
+    ["README.md"] + [f"docs/{n}.md" for n in RUNNABLE],
 )
 def test_a_pages_files_and_commands_work_in_order(project, name):
     """A block that opens with a file name in a comment is that file. A command exits 0 unless its

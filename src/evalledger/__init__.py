@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalledger.api.gating import gate
     from evalledger.api.history import history
     from evalledger.api.importing import import_run
+    from evalledger.api.planning import power, simulate
     from evalledger.api.projects import init
     from evalledger.api.recordings import recordings_list
     from evalledger.api.recordings_check import recordings_check
@@ -108,6 +109,7 @@ __all__ = [
     "only_after",
     "output_matches",
     "paired",
+    "power",
     "rebuild",
     "recordings_check",
     "recordings_export",
@@ -120,6 +122,7 @@ __all__ = [
     "runs",
     "secrets_in",
     "show",
+    "simulate",
     "state_matches",
     "step_budget",
     "tool",
@@ -140,6 +143,7 @@ _MODULES = {
     "api.gating": ["gate"],
     "api.history": ["history"],
     "api.importing": ["import_run"],
+    "api.planning": ["power", "simulate"],
     "api.projects": ["init"],
     "api.recordings": ["recordings_list"],
     "api.recordings_check": ["recordings_check"],
