@@ -51,6 +51,12 @@ def worst_case(a: Scores, b: Scores, tasks: list[str], level: float = 0.95) -> P
     return difference(a, b, old, new, tasks, level=level)
 
 
+def best_case(a: Scores, b: Scores, tasks: list[str], level: float) -> Paired | None:
+    """The unreplayable trials may as well be the candidate's good ones, so they never block it."""
+    old, new = filled(a, 0.0, ("unreplayable",)), filled(b, 1.0, ("unreplayable",))
+    return difference(a, b, old, new, tasks, level=level)
+
+
 def _missing(comparison: Comparison) -> str:
     sides = (comparison.a, comparison.b)
     listed = "; ".join(f"{side.name}: {side}" for side in sides if side.graded < side.trials)
@@ -94,6 +100,15 @@ def _weigh(check: Check, terms: Terms) -> tuple[Comparison, Paired | None, list[
     comparison, tasks = compare(a, b, terms.pair_by), pair(a, b, terms.pair_by).shared
     result = difference(a, b, task_means(a), task_means(b), tasks, level=terms.level)
     findings = [_on_the_interval(result, margin, terms.level)]
+    if (
+        result
+        and findings[0].decision == "block"
+        and (comparison.a.unreplayable or comparison.b.unreplayable)
+    ):
+        best = best_case(a, b, tasks, terms.level)
+        if not (best and best.ci and best.ci[1] < 0):
+            why = "but the trials that did something new, and so have no score, could undo that"
+            findings = [Finding("inconclusive", f"{_measured(result, terms.level)}, {why}.")]
     worst = worst_case(a, b, tasks, terms.level)
     holds = worst is not None and worst.ci is not None and worst.ci[0] > -margin
     gaps = any(getattr(side, kind) for side in (comparison.a, comparison.b) for kind in MISSING)
@@ -136,7 +151,7 @@ def is_clearly_worse(result: Paired | None, margin: float) -> bool:
 def decide_early(a: Scores, b: Scores, terms: Terms) -> Ruling | None:
     """A block, if the candidate's trials so far leave no doubt. Nothing ships early."""
     tasks = pair(a, b, terms.pair_by).shared
-    result = difference(a, b, task_means(a), task_means(b), tasks, level=EARLY_LEVEL)
+    result = best_case(a, b, tasks, EARLY_LEVEL)
     if result is None or not is_clearly_worse(result, terms.policy.allowed_loss):
         return None
     reason = f"{_measured(result, EARLY_LEVEL)}: the candidate is worse, so the run stopped early."

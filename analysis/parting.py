@@ -1,5 +1,6 @@
 """The first step at which two trajectories of one task part."""
 
+from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
@@ -40,7 +41,7 @@ def _spelt(step: Step | None, with_answer: bool) -> str:
 def parting(a: list[Step], b: list[Step]) -> Parting | None:
     """Models word things anew each time, so what an agent did is looked at before what it said,
     and what it asked before what it was told."""
-    views = [
+    views: list[tuple[str, Callable[[Step], Any], bool]] = [
         ("tool_called", lambda step: _call(step)[0], False),
         ("tool_called", lambda step: _call(step)[1], True),
         ("message", lambda step: [step["role"], step["content"]], False),

@@ -81,9 +81,10 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
     counted = [
         (run, scores)
         for run, scores in tried
-        if as_in(scores, tasks).trials
+        if any(trial.outcome != "errored" for trial in as_in(scores, tasks).trials)
         and not is_superseded(scores, [s for r, s in tried if _is_better(r, run)])
     ]
+    counted = counted or tried[:1]
     candidate = pooled(on_tasks(named, ()), [scores for _, scores in counted], tasks)
     scored = [sides.baseline[0], *(r for r in sides.baseline[1:] if has_scored(store, grader, r))]
     first, *others = (scores_of(store, run, grader) for run in scored)
@@ -94,4 +95,4 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
         if name not in tasks and (has_tag(task, "holdout") or name in (suite or ()))
     }
     baseline = on_tasks(baseline, baseline.tasks.keys() - left_out)
-    return Pooled(baseline, candidate, scored, [run for run, _ in counted] or [tried[0][0]])
+    return Pooled(baseline, candidate, scored, [run for run, _ in counted])

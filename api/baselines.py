@@ -7,6 +7,7 @@ import msgspec
 
 from evalledger.analysis.report import Report
 from evalledger.api.choosing import grader_for
+from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.gating import require_finished
 from evalledger.api.playing import plan_run, play
 from evalledger.api.reporting import report_on
@@ -87,4 +88,7 @@ def baseline_promote(
             run, _, stopped = play(store, run, plan, graders, progress, WAY_ON)
             if stopped:
                 raise InputError(stopped)
+        elif plan.on_miss == "live" and missed_in(store, run):
+            take_on(store, run, plan, progress)
+            play(store, run, plan, graders, progress, WAY_ON)
         return msgspec.structs.replace(_set(store, name, run), ran=ran)

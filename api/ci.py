@@ -14,7 +14,7 @@ from evalledger.analysis.hard_rules import dropping
 from evalledger.analysis.pooling import has_misses, on_tasks, pooled_baseline
 from evalledger.analysis.wording import count, some
 from evalledger.api.attempts import baseline_runs, candidate_runs
-from evalledger.api.continuing import take_on
+from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.gating import GateResult, Request, decide_on, request_of
 from evalledger.api.playing import plan_run, play
 from evalledger.api.policies import Overrides
@@ -124,7 +124,7 @@ class _FullTier:
         ]
         missed = []
         if plan.on_miss == "live" and has_misses(baseline):
-            missed = [r.id for r in baseline_runs(store, self._baseline) if _has_misses(store, r)]
+            missed = [r.id for r in baseline_runs(store, self._baseline) if missed_in(store, r)]
         if not (lacking or missed):
             return
         setting = baselines.settings_of(store, self._name)[-1]
@@ -139,10 +139,10 @@ class _FullTier:
     def _past_misses(self, run: Run) -> bool:
         """Take on every attempt's unreplayable trials. False if some cannot be."""
         store = self._store
-        missed = [each for each in candidate_runs(store, run) if _has_misses(store, each)]
+        missed = [each for each in candidate_runs(store, run) if missed_in(store, each)]
         for attempt in missed:
             take_on(store, attempt, self._plan, self._progress)
-        return not any(_has_misses(store, attempt) for attempt in missed)
+        return not any(missed_in(store, attempt) for attempt in missed)
 
     def _candidate(self, run: Run, plan: Plan) -> GateResult | Checked:
         store, planned = self._store, run.started.planned
@@ -177,20 +177,16 @@ class _FullTier:
         self._complete_baseline(baseline)
         if earlier and plan.on_miss == "live":
             again = not self._past_misses(earlier) and earlier.started.on_miss != "live"
-        elif earlier and _has_misses(store, earlier):
+        elif earlier and missed_in(store, earlier):
             again = plan.may_go_live or is_set_up_otherwise(store, earlier, plan)
         return self._candidate(*run_for(store, plan, again))
-
-
-def _has_misses(store: Ledger, run: Run) -> bool:
-    return any(trial.outcome == "unreplayable" for trial in trials_of(store, run))
 
 
 def _side_tier(
     store: Ledger, name: str, plan: Plan, graders: list[Grader], again: bool, progress: bool
 ) -> Checked:
     earlier = stored_run(store, plan)
-    if earlier and plan.on_miss != "live" and _has_misses(store, earlier):
+    if earlier and plan.on_miss != "live" and missed_in(store, earlier):
         again = again or is_set_up_otherwise(store, earlier, plan)
     run, plan = run_for(store, plan, again or plan.tier == "live")
     if not run.finished:
@@ -200,7 +196,7 @@ def _side_tier(
     elif plan.on_miss == "live":
         take_on(store, run, plan, progress)
     setting = None if plan.tier == "smoke" else baselines.current(store, name)
-    baseline = setting and load_run(store, setting.run)
+    baseline = load_run(store, setting.run) if setting else None
     grader = score_runs(store, [run, *([baseline] if baseline else [])], graders, progress)[0]
     return judge_tier(store, run, grader, baseline)
 

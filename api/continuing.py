@@ -83,7 +83,7 @@ def stored_tasks(store: Ledger, run: Run) -> dict[str, Task]:
     }
 
 
-def _missed(store: Ledger, run: Run) -> list[TrialRow]:
+def missed_in(store: Ledger, run: Run) -> list[TrialRow]:
     missed = (trial for trial in trials_of(store, run) if trial.outcome == "unreplayable")
     return sorted(missed, key=lambda trial: (trial.task_id, trial.index))
 
@@ -113,7 +113,7 @@ def take_on(
             f"Run {run.name} cannot be continued, because its {changed[0]} has changed. "
             f"Check out the code that made it. Otherwise: {ANEW}"
         )
-    missed, runner = _missed(store, run), Runner(store, run, plan)
+    missed, runner = missed_in(store, run), Runner(store, run, plan)
     obstacles: dict[str, str] = {}
 
     def jobs() -> Iterator[Job]:
@@ -157,7 +157,7 @@ def continue_run(
     project = Project()
     with project.open(ledger) as store:
         found = find_run(store, run) if run else _newest(store, project, agent, sandbox)
-        named, missed = code_of(store, project, found), _missed(store, found)
+        named, missed = code_of(store, project, found), missed_in(store, found)
         if run and found.started.tool_mode != "replay":
             raise InputError(f"Run {found.name} did not replay its tools, so it has no misses.")
         if not (agent := agent or named.agent):
@@ -187,7 +187,7 @@ def continue_run(
                 why=obstacles.get(trial.id)
                 or (later if trial.id in untouched else cause_of(store, trial.id) or ""),
             )
-            for trial in _missed(store, found)
+            for trial in missed_in(store, found)
         ]
         fields = msgspec.structs.asdict(msgspec.structs.replace(report, stopped=stopped))
         return Continued(**fields, continued=len(missed) - len(left), left=left)

@@ -81,7 +81,7 @@ def _holdout(report: Report, baseline: Scores | None) -> list[Finding]:
 def judge_tier(store: Ledger, run: Run, grader: GraderRef, baseline: Run | None) -> Checked:
     tier, failures = run.started.tier, dict[str, str]()
     scores, report = scores_of(store, run, grader), report_on(store, run, grader)
-    theirs = baseline and scores_of(store, baseline, grader)
+    theirs = scores_of(store, baseline, grader) if baseline else None
     if tier == "smoke":
         findings, failures = _smoke(store, scores, report)
     elif tier == "live":

@@ -81,7 +81,7 @@ def _comparison(g: GateResult) -> Lines:
     yield f"**{points(g.delta)} points** (95% interval {span(g.ci)}) on {g.tasks:,} paired tasks."
     yield ""
     yield from _table(("", "baseline", "candidate"), rows)
-    yield from (f"{len(g.regressed)} regressed and {len(g.fixed)} were fixed. {LUCK}", "")
+    yield from (f"{len(g.regressed)} regressed and {len(g.fixed)} were fixed. {g.flips.luck}", "")
     if shown := g.flips.regressed[:_LISTED]:
         yield from _table(
             ("regressed", "score", "why", "where they part: baseline", "candidate"),

@@ -49,9 +49,9 @@ def gate(g: "GateResult") -> Lines:
     yield g.decision.upper()
     yield from (f"  {reason}" for reason in g.reasons)
     yield ""
-    yield from text.comparison(g, flip_ids=False)
+    figures = [(f.name, f"{f.spell(f.a)} -> {f.spell(f.b)}") for f in known_figures(g)]
+    yield from text.comparison(g, flip_ids=False, more=figures)
     yield from (f"Note: {remark}" for remark in remarks(g))
-    yield from table((f.name, f.spell(f.a), "->", f.spell(f.b)) for f in known_figures(g))
     yield from text.flips(g.flips, most=10)
     for task, place in list(g.partings.items())[:3]:
         yield f"Where the traces of {task} part:"

@@ -1,8 +1,11 @@
 """Options that several commands share."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
+
+F = TypeVar("F")
 
 STORED = "NAME, NAME@VERSION, or code as file.py:name."
 grader_option = click.option("--grader", help=STORED)
@@ -19,8 +22,8 @@ on_miss = click.option(
 )
 
 
-def several(*options: Any) -> Any:
-    def decorate(command: Any) -> Any:
+def several(*options: Any) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
         return command

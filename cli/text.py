@@ -144,7 +144,9 @@ def _suite_changes(c: "Comparison | Explanation") -> list[tuple[str, str]]:
     return [(label, f"{len(tasks)}: {some(tasks)}") for label, tasks in lists.items() if tasks]
 
 
-def comparison(c: "Comparison", flip_ids: bool = True) -> Lines:
+def comparison(
+    c: "Comparison", flip_ids: bool = True, more: Sequence[tuple[str, str]] = ()
+) -> Lines:
     grader = version(c.grader, c.grader_version)
     yield f"{c.b.name} against {c.a.name}, on {count(c.tasks, 'paired task')}, under {grader}"
     yield from table(
@@ -160,7 +162,7 @@ def comparison(c: "Comparison", flip_ids: bool = True) -> Lines:
     rows.append(("stable", f"{c.stable_pass} pass, {c.stable_fail} fail{mixed}"))
     if c.unscored:
         rows.append(("not scored", f"{len(c.unscored)}: {some(c.unscored)}"))
-    yield from table(rows + _suite_changes(c))
+    yield from table([*rows, *_suite_changes(c), *more])
     if flip_ids and (c.fixed or c.regressed):
         yield luck_in_words(len(c.fixed), len(c.regressed), c.luck_flips, c.ci)
     yield from (f"Note: {note}" for note in c.notes)
@@ -228,8 +230,9 @@ def project(made: "NewProject") -> Lines:
         return
     yield (
         f"The gate's margin is {p.margin * 100:g} points at k = {p.k}: this agent ships unchanged "
-        f"{p.ships:.0%} of the time, for {p.trials:,} trials a run, which call no model. From there:"
+        f"{p.ships:.0%} of the time, for {p.trials:,} trials a run and no model cost."
     )
+    yield "From there:"
     yield from table(
         [
             (

@@ -87,11 +87,11 @@ def snapshot_changes(
     ]
 
 
-def filled(scores: Scores, fill: float) -> dict[str, float]:
-    """Each task's mean, had every errored, unreplayable or ungraded trial scored `fill`."""
+def filled(scores: Scores, fill: float, kinds: tuple[str, ...] = MISSING) -> dict[str, float]:
+    """Each task's mean, had every missing trial of these kinds scored `fill`."""
     values = by_task(scores.graded())
     for trial in scores.trials:
-        if scores.standing(trial) in MISSING:
+        if scores.standing(trial) in kinds:
             values.setdefault(trial.task_id, []).append(fill)
     return {task: fsum(found) / len(found) for task, found in values.items()}
 

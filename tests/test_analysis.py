@@ -138,17 +138,16 @@ def test_a_critical_task_that_starts_to_fail_blocks(project):
     )
 
 
-def test_a_gated_grader_is_held_to_its_own_margin(project):
+@pytest.mark.parametrize(("margin", "decision"), [(0.05, "block"), (0.5, "ship")])
+def test_a_gated_grader_is_held_to_its_own_margin(project, margin, decision):
     project.suite(200)
-    for margin, decision in ((0.05, "block"), (0.5, "ship")):
-        graders = [evalledger.step_budget(9), grader(says_yes, role="gated", margin=margin)]
-        project.run(lambda t: "yes", graders, name=f"a{margin}")
-        project.run(lambda t: "no" if t.task_id < "t12" else "yes", graders, name=f"b{margin}")
-        evalledger.rescore(all=True, graders=graders)
+    graders = [evalledger.step_budget(9), grader(says_yes, role="gated", margin=margin)]
+    project.run(lambda t: "yes", graders, name="a")
+    project.run(lambda t: "no" if t.task_id < "t12" else "yes", graders, name="b")
 
-        result = gate(f"a{margin}", f"b{margin}")
+    result = gate("a", "b")
 
-        assert (result.delta, result.decision) == (0, decision)
+    assert (result.delta, result.decision) == (0, decision)
 
 
 def test_running_again_until_green_gains_nothing(project):

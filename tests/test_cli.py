@@ -40,13 +40,13 @@ def test_the_demo_does_the_three_jobs_beside_files_named_like_its_own_parts(proj
 
 
 def test_the_commands_that_init_prints_work_from_a_subfolder(project, monkeypatch):
-    printed = project.cli("init").splitlines()[1:]
+    printed = project.cli("init").splitlines()[3:]
     (project.folder / "deep").mkdir()
     monkeypatch.chdir("deep")
 
     outputs = [project.cli(*line.strip().split("  ")[0].split()[1:]) for line in printed]
 
-    assert outputs[3].startswith("SHIP")
+    assert outputs[1].startswith("SHIP")
     assert project.database.exists()
     assert "already has" in project.cli("init", "..", code=2)
 
