@@ -25,7 +25,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Decision, Envelope, GateDecided
 from evalledger.ledger.log import steps_of
 from evalledger.ledger.runs import Run, find_run, load_run, trial_ended, trials_of
-from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
 from evalledger.ledger.verdicts import definition_of, has_scored, scores_of
@@ -141,13 +141,24 @@ def _partings(store: Ledger, flips: Flips) -> dict[str, Parting]:
     return found
 
 
-def _evidence(pooled: Pooled) -> list[object]:
+def _evidence(scores: Scores) -> list[object]:
+    verdicts = ((trial.id, scores.verdicts.get(trial.id)) for trial in scores.trials)
+    given = {trial: verdict and [verdict.status, verdict.score] for trial, verdict in verdicts}
+    return [scores.tasks, given, sorted(scores.corrections)]
+
+
+def _without_corrections(
+    store: Ledger, sides: Sides, pooled: Pooled, policy: Policy, given: Inputs, decision: Decision
+) -> list[str]:
+    a, b = pooled.baseline, pooled.candidate
+    if not (a.corrections or b.corrections):
+        return []
+    own = pooled._replace(baseline=a.uncorrected(), candidate=b.uncorrected())
+    ruling = _ruling(store, sides, own, policy, given)
+    if ruling is None or ruling.decision == decision:
+        return []
     return [
-        [
-            s.tasks,
-            [[t.id, v and [v.status, v.score]] for t in s.trials for v in [s.verdicts.get(t.id)]],
-        ]
-        for s in (pooled.baseline, pooled.candidate)
+        f"Without people's corrections it would be {ruling.decision}: see `evalledger corrections`."
     ]
 
 
@@ -183,9 +194,12 @@ def decide_on(
     if (ruling := _ruling(store, sides, pooled, bound.policy, given)) is None:
         return None
     basis = value_hash(
-        [grader.version, bound.policy, given.pair_by, given.may_drop, _evidence(pooled)]
+        [grader.version, bound.policy, given.pair_by, given.may_drop, *map(_evidence, (a, b))]
     )
-    decision, reasons = ruling.decision, ruling.reasons
+    decision = ruling.decision
+    reasons = ruling.reasons + _without_corrections(
+        store, sides, pooled, bound.policy, given, decision
+    )
     if decision == "inconclusive" and overrides.allow("inconclusive", basis, request.accept):
         decision, reasons = "ship", ["It is inconclusive, and a person has accepted it.", *reasons]
     elif decision == "block" and request.accept:

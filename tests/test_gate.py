@@ -274,6 +274,16 @@ def test_misses_that_leave_only_the_failures_in_sight_do_not_block(team):
     assert (result.delta, result.decision) == (-1, "inconclusive")
 
 
+def test_a_decision_that_hangs_on_corrections_says_so(team):
+    team.begin()
+    team.edit("a.py", "PROMPT = 0", "PROMPT = 1")
+    assert ci().decision == "inconclusive"
+
+    team.cli("correct", "latest", "t0", "--pass", "--reason", "It was right.")
+
+    assert ci().decision == "ship" and "it would be inconclusive" in ci().reasons[1]
+
+
 def test_the_change_since_a_release_shows_losses_that_each_shipped(team):
     team.begin(400)
     evalledger.baseline_set("baseline:main", "release")
