@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from evalledger.analysis.compare import Comparison, PairBy, compare, difference, pair
-from evalledger.analysis.hard_rules import Figures, Finding, broken_rules, figures
+from evalledger.analysis.hard_rules import Figures, Finding, broken_rules, crashes, figures
 from evalledger.analysis.intervals import Paired
 from evalledger.analysis.policy import Policy
 from evalledger.analysis.report import task_means
@@ -154,11 +154,15 @@ def decide_early(a: Scores, b: Scores, terms: Terms) -> Ruling | None:
     result = best_case(a, b, tasks, EARLY_LEVEL)
     if result is None or not is_clearly_worse(result, terms.policy.allowed_loss):
         return None
-    reason = f"{_measured(result, EARLY_LEVEL)}: the candidate is worse, so the run stopped early."
+    comparison = compare(a, b, terms.pair_by)
+    at_best = " even if every miss went its way" * bool(
+        comparison.a.unreplayable or comparison.b.unreplayable
+    )
+    reason = f"{_measured(result, EARLY_LEVEL)}{at_best}: it is worse, so the run stopped early."
     return Ruling(
         decision="block",
-        reasons=[reason],
-        comparison=compare(a, b, terms.pair_by),
+        reasons=[reason, *(finding.reason for finding in crashes(comparison))],
+        comparison=comparison,
         worst_case=None,
         figures=figures(a, b, tasks),
     )

@@ -135,14 +135,18 @@ def dropping(tasks: list[str]) -> str:
     )
 
 
+def crashes(comparison: Comparison) -> Iterator[Finding]:
+    for side in (comparison.a, comparison.b):
+        if 0 < side.graded <= side.agent_failures:
+            reason = f"The agent crashed in every trial: see `evalledger report {side.name}`."
+            yield Finding("inconclusive", f"{reason} That run will not count against another.")
+
+
 def broken_rules(
     a: Scores, b: Scores, comparison: Comparison, measured: Figures, policy: Policy, may_drop: bool
 ) -> Iterator[Finding]:
     yield from _suite(comparison, may_drop)
-    for side in (comparison.a, comparison.b):
-        if 0 < side.graded <= side.agent_failures:
-            reason = f"The agent crashed in every trial of {side.name}: see `evalledger report`."
-            yield Finding("inconclusive", reason)
+    yield from crashes(comparison)
     yield from _critical_tasks(a, b)
     least, critical = policy.min_critical_pass_hat_k, measured.critical
     if least and critical and (critical.b or 0) < least - 1e-9:

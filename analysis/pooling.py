@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from evalledger.analysis.compare import is_same_task
+from evalledger.analysis.compare import difference, is_same_task
+from evalledger.analysis.report import task_means
 from evalledger.ledger.scores import Scores
 from evalledger.ledger.tasks import PinnedTask
 
@@ -41,24 +42,43 @@ def pooled(first: Scores, others: Sequence[Scores], tasks: dict[str, PinnedTask]
     Only an errored trial, which says nothing of the agent, gives way to another attempt's."""
     parts = [as_in(scores, tasks) for scores in (first, *others)]
     trials = [trial for part in parts for trial in part.trials]
-    played = {(trial.task_id, trial.index) for trial in trials if trial.outcome != "errored"}
+    ids = {trial.id for trial in trials}
+    trials = [trial for trial in trials if trial.continues not in ids]  # Less the copies.
+    errored = {(t.task_id, t.index): t for t in trials if t.outcome == "errored"}
+    trials = [trial for trial in trials if trial.outcome != "errored"]
+    played = {(trial.task_id, trial.index) for trial in trials}
+    trials += [trial for place, trial in errored.items() if place not in played]
     return replace(
         first,
         tasks=tasks,
-        trials=[t for t in trials if t.outcome != "errored" or (t.task_id, t.index) not in played],
+        planned=max(first.planned + len(trials) - len(first.trials), len(trials)),
+        trials=trials,
         verdicts={trial: verdict for part in parts for trial, verdict in part.verdicts.items()},
     )
 
 
+def _miss_share(scores: Scores) -> float:
+    return sum(t.outcome == "unreplayable" for t in scores.trials) / max(len(scores.trials), 1)
+
+
 def has_misses(scores: Scores) -> bool:
-    return any(trial.outcome == "unreplayable" for trial in scores.trials)
+    return _miss_share(scores) > 0
+
+
+def _agrees(named: Scores, other: Scores) -> bool:
+    """Runs of one config that differ beyond luck met different worlds, as in an outage."""
+    tasks = as_in(other, named.tasks).tasks
+    change = difference(named, other, task_means(named), task_means(other), tasks, level=0.999)
+    return not (change and change.ci) or change.ci[0] <= 0 <= change.ci[1]
 
 
 def is_superseded(attempt: Scores, better: Sequence[Scores]) -> bool:
-    """An attempt with misses gives way, whole, to a `better` one on all its tasks. Were only its
-    misses to give way, the new behaviour that they stand for would be drawn away."""
-    return has_misses(attempt) and any(
-        later.finished and len(as_in(later, attempt.tasks).tasks) == len(attempt.tasks)
+    """An attempt with misses gives way, whole, to a `better` one on all its tasks that has under half
+    as many. Were only its misses to give way, the new behaviour in them would be drawn away."""
+    return any(
+        later.finished
+        and len(as_in(later, attempt.tasks).tasks) == len(attempt.tasks)
+        and _miss_share(later) < _miss_share(attempt) / 2
         for later in better
     )
 
@@ -68,6 +88,7 @@ def pooled_baseline(
 ) -> Scores:
     """The baseline's tasks, each as `wanted` has it wherever a run of its config has that too. A
     run with misses, which would count against the candidate, fills in only where none other can."""
+    others = [scores for scores in others if _agrees(named, scores)]
     whole = [scores for scores in (named, *others) if not has_misses(scores)]
     tasks = dict(named.tasks)
     for scores in others:
@@ -78,4 +99,4 @@ def pooled_baseline(
         if has_misses(scores):
             covered = {t.task_id for p in parts for t in p.trials if t.outcome != "errored"}
             parts.append(on_tasks(as_in(scores, tasks), tasks.keys() - covered))
-    return pooled(replace(named, trials=[]), parts, tasks)
+    return pooled(replace(named, trials=[], planned=0), parts, tasks)

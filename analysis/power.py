@@ -188,7 +188,7 @@ def _notes(profile: Profile, chosen: Option) -> list[str]:
         notes.append(
             f"{percent(profile.miss_rate)} of trials are missing, and count against a candidate. "
             f"Without them the margin could be {chosen.margin_without_misses * 100:g} points: "
-            "`evalledger continue` takes the unreplayable ones on."
+            "continue any that are unreplayable, and run or rescore the others again."
         )
     if chosen.margin > _WIDE:
         more = "Add independent tasks" if profile.clusters else "Add tasks"

@@ -3,11 +3,21 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from evalledger.analysis.pooling import as_in, is_superseded, on_tasks, pooled, pooled_baseline
+from msgspec.structs import replace
+
+from evalledger.analysis.pooling import (
+    as_in,
+    is_superseded,
+    level_for,
+    on_tasks,
+    pooled,
+    pooled_baseline,
+)
+from evalledger.api.policies import events_of
 from evalledger.harness.tiers import has_tag
-from evalledger.ledger import tables
-from evalledger.ledger.events import Tier
-from evalledger.ledger.runs import Run, select_runs
+from evalledger.ledger import baselines, tables
+from evalledger.ledger.events import GateDecided, Tier
+from evalledger.ledger.runs import Run, select_runs, trials_of
 from evalledger.ledger.scores import GraderRef, Scores, snapshot_changes
 from evalledger.ledger.snapshots import snapshots_of
 from evalledger.ledger.store import Ledger
@@ -22,9 +32,15 @@ def runs_of_config(
     return [run for run in runs if (run.config_hash, run.started.tier) == (config_hash, tier)]
 
 
+def is_void(store: Ledger, run: Run) -> bool:
+    """The agent crashed in every trial, as for want of a key, which says nothing of its config."""
+    failed = [trial.failed for trial in trials_of(store, run) if trial.outcome == "completed"]
+    return bool(failed) and all(failed)
+
+
 def _others(store: Ledger, run: Run) -> list[Run]:
     found = runs_of_config(store, run.started.code_hash, run.config_hash)
-    return [other for other in found if other.id != run.id]
+    return [other for other in found if other.id != run.id and not is_void(store, other)]
 
 
 def baseline_runs(store: Ledger, named: Run) -> list[Run]:
@@ -40,6 +56,13 @@ def baseline_runs(store: Ledger, named: Run) -> list[Run]:
 def candidate_runs(store: Ledger, named: Run) -> list[Run]:
     """With every other attempt whose score anyone could have seen."""
     return [named, *(run for run in _others(store, named) if graders_of(store, run))]
+
+
+def since_it_was_a_baseline(store: Ledger, runs: list[Run]) -> list[Run]:
+    """What a config did before it was merged is evidence, but no try at this gate."""
+    ids = {run.id for run in runs}
+    merged = max((s.at for s in baselines.settings_of(store) if s.run in ids), default=0)
+    return [run for run in runs if run.at > merged]
 
 
 class Sides(NamedTuple):
@@ -68,6 +91,7 @@ class Pooled(NamedTuple):
     candidate: Scores
     baseline_runs: list[Run]  # Those that count.
     attempts: list[Run]
+    level: float
 
 
 def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] | None) -> Pooled:
@@ -82,10 +106,20 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
         (run, scores)
         for run, scores in tried
         if any(trial.outcome != "errored" for trial in as_in(scores, tasks).trials)
-        and not is_superseded(scores, [s for r, s in tried if _is_better(r, run)])
+        and (
+            not is_superseded(scores, [s for r, s in tried if _is_better(r, run)])
+            or any(
+                getattr(e.event, "decision", "") == "block"
+                for e in events_of(store, [run], GateDecided)
+            )
+        )
     ]
     counted = counted or tried[:1]
-    candidate = pooled(on_tasks(named, ()), [scores for _, scores in counted], tasks)
+    candidate = pooled(
+        replace(named, trials=[], planned=named.planned - len(named.trials)),
+        [scores for _, scores in counted],
+        tasks,
+    )
     scored = [sides.baseline[0], *(r for r in sides.baseline[1:] if has_scored(store, grader, r))]
     first, *others = (scores_of(store, run, grader) for run in scored)
     baseline = pooled_baseline(first, others, tasks)
@@ -95,4 +129,8 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
         if name not in tasks and (has_tag(task, "holdout") or name in (suite or ()))
     }
     baseline = on_tasks(baseline, baseline.tasks.keys() - left_out)
-    return Pooled(baseline, candidate, scored, [run for run, _ in counted])
+    attempts = [run for run, _ in counted]
+    tries = since_it_was_a_baseline(store, attempts)
+    looks = sum(run.started.inherits not in {other.id for other in tries} for run in tries)
+    # A sample is a look ahead of the full run, and leaves that one the ordinary interval.
+    return Pooled(baseline, candidate, scored, attempts, level_for(max(looks, 1) + bool(suite)))

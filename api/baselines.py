@@ -6,8 +6,10 @@ from typing import Any
 import msgspec
 
 from evalledger.analysis.report import Report
+from evalledger.api.attempts import is_void
 from evalledger.api.choosing import grader_for
 from evalledger.api.continuing import missed_in, take_on
+from evalledger.api.exports import at_commit, commit_named
 from evalledger.api.gating import require_finished
 from evalledger.api.playing import plan_run, play
 from evalledger.api.reporting import report_on
@@ -51,8 +53,14 @@ def _checked(project: Project, name: str | None) -> str:
 
 def _set(store: Ledger, name: str, run: Run) -> Baseline:
     require_finished(store, run)
+    if is_void(store, run):
+        raise InputError(
+            f"The agent crashed in every trial of run {run.name}, so it is no baseline. See why "
+            f"with `evalledger report {run.name}`."
+        )
     now = baselines.current(store, name)
-    if now is None or now.run != run.id:
+    here = run.id, store.origin.commit
+    if now is None or (now.run, baselines.origin_of(store, now.id).commit) != here:
         store.append(BaselineSet(run=run.id, name=name))
     return _described(store, baselines.settings_of(store, name)[-1])
 
@@ -73,16 +81,40 @@ def baseline_show(name: str | None = None, *, ledger: Location = None) -> list[B
         return [_described(store, latest[each]) for each in sorted(latest)]
 
 
+def promote_here(**options: Any) -> bool:
+    return baseline_promote(**options).ran
+
+
+def _promote_at(project: Project, at: str, name: str, ledger: Location, **options: Any) -> Baseline:
+    if (commit := commit_named(at)) is None:
+        raise InputError(f"This repository has no commit {at!r}. Fetch its history.")
+    with project.open(ledger, create=True) as store:
+        now, ran = baselines.current(store, name), False
+        if now is None or options["again"] or baselines.origin_of(store, now.id).commit != commit:
+            place = str(store.database.path)
+            ran = at_commit(commit, promote_here, name=name, ledger=place, **options)
+        described = _described(store, baselines.settings_of(store, name)[-1])
+        return msgspec.structs.replace(described, ran=ran)
+
+
 def baseline_promote(
-    name: str | None = None, *, progress: bool = False, ledger: Location = None, **options: Any
+    name: str | None = None,
+    *,
+    at: str | None = None,
+    again: bool = False,
+    progress: bool = False,
+    ledger: Location = None,
+    **options: Any,
 ) -> Baseline:
-    """Make the working tree's agent the baseline: by its stored run, or else by running it.
-    `options` are those of `run`."""
+    """Make the agent of the working tree, or of the git commit `at`, the baseline: by its stored
+    run, or else or `again` by running it. `options` are those of `run`."""
     project = Project()
     name = _checked(project, name)
+    if at is not None:
+        return _promote_at(project, at, name, ledger, again=again, **options)
     plan, graders = plan_run(project, **options)
     with project.open(ledger, create=True) as store:
-        run, plan = run_for(store, replace(plan, tasks=of_tier(plan.tasks, "full")))
+        run, plan = run_for(store, replace(plan, tasks=of_tier(plan.tasks, "full")), again)
         ran = not run.finished
         if ran:
             run, _, stopped = play(store, run, plan, graders, progress, WAY_ON)

@@ -7,17 +7,18 @@ from typing import Any, get_args
 
 import msgspec
 
-from evalledger.analysis import power
-from evalledger.analysis.compare import is_same_task
-from evalledger.analysis.gate import EARLY_LOOKS
-from evalledger.analysis.hard_rules import dropping
-from evalledger.analysis.pooling import has_misses, on_tasks, pooled_baseline
-from evalledger.analysis.wording import count, some
+from evalledger.analysis.gate import EARLY_LOOKS, settle
+from evalledger.analysis.hard_rules import Finding, dropping
+from evalledger.analysis.outlook import Outlook, outlook
+from evalledger.analysis.pooling import as_in, has_misses, on_tasks, pooled_baseline
+from evalledger.analysis.report import pass_rate
+from evalledger.analysis.wording import count, percent, some
 from evalledger.api.attempts import baseline_runs, candidate_runs
 from evalledger.api.continuing import missed_in, take_on
-from evalledger.api.gating import GateResult, Request, decide_on, request_of
+from evalledger.api.gate_results import GateResult
+from evalledger.api.gating import Request, decide_on, request_of
 from evalledger.api.playing import plan_run, play
-from evalledger.api.policies import Overrides
+from evalledger.api.policies import Override, Overrides, looser_than_the_baselines
 from evalledger.api.rescoring import score_runs
 from evalledger.api.reusing import WAY_ON, config_hash_of, is_set_up_otherwise, run_for, stored_run
 from evalledger.api.settings import Location, Project
@@ -33,9 +34,9 @@ from evalledger.ledger.runs import Run, baseline_run, load_run, suite_of, trials
 from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import pin
-from evalledger.ledger.verdicts import scores_of
+from evalledger.ledger.verdicts import missing_examples, own_grader, scores_of
 
-HOPELESS = 0.2  # An unchanged agent that ships less often than this makes the gate a lottery.
+_ANYWAY = "To run it all the same, which can still block: --anyway."
 _FEWEST_FOR_A_LOOK = 20
 
 
@@ -50,10 +51,12 @@ class _FullTier:
         progress: bool,
     ) -> None:
         self._store, self._plan, self._graders = store, plan, graders
-        self._name, self._request, self._progress = name, request, progress
+        self._request, self._progress = request, progress
         self._baseline = baseline_run(store, name)
+        self._setting = baselines.settings_of(store, name)[-1]
         self._wanted = {task.id: pin(task, "") for task in plan.tasks}
-        self.notes: list[str] = []
+        commit = baselines.origin_of(store, self._setting.id).commit
+        self.notes = [f"Baseline {name} was set at commit {commit[:8]}."] if commit else []
 
     def _score(self, runs: list[Run]) -> GraderRef:
         return score_runs(self._store, runs, self._graders, self._progress)[0]
@@ -65,76 +68,70 @@ class _FullTier:
         first, *others = (scores_of(store, run, grader) for run in runs)
         return pooled_baseline(first, others, self._wanted)
 
-    def _unchanged(self, grader: GraderRef) -> Checked:
-        """The agent is the baseline's, so only the suite can have been weakened."""
+    def _without_a_run(
+        self, baseline: Scores, findings: list[Finding], *allowed: Override
+    ) -> Checked:
+        assert baseline.grader
+        store, request = self._store, self._request
+        overrides, (decision, reasons) = Overrides(store, [self._baseline]), settle(findings)
+        subject = [config_hash_of(store, self._plan), request.policy, reasons]
+        decision, reasons = overrides.accepted(decision, reasons, subject, request.accept)
+        checked = Checked(
+            decision=decision,
+            reasons=reasons,
+            tier="full",
+            overrides=[*allowed, *overrides.used],
+            notes=self.notes + looser_than_the_baselines(store, self._baseline, request.policy),
+        )
+        return stored(store, self._baseline, baseline.grader.version, checked)
+
+    def _unchanged(self, baseline: Scores) -> Checked:
+        """The agent is the baseline's, so only the suite or the graders can have been weakened."""
         store, request = self._store, self._request
         kept, overrides = request.suite or self._wanted, Overrides(store, [self._baseline])
         tasks = suite_of(store, self._baseline).values()
         dropped = sorted(t.id for t in tasks if t.id not in kept and not has_tag(t, "holdout"))
-        checked = Checked(decision="inconclusive", reasons=[dropping(dropped)], tier="full")
-        if not dropped or overrides.allow("dropped tasks", dropped, request.override):
-            reason = "The agent has the baseline's config hash, so there was nothing to run."
-            checked = Checked(
-                decision="ship", reasons=[reason], tier="full", overrides=overrides.used
+        findings = [
+            Finding(
+                "ship", "The agent has the baseline's config hash, so there was nothing to run."
             )
-        return stored(store, self._baseline, grader.version, checked)
-
-    def _outlook(self, baseline: Scores) -> str | None:
-        """Why the suite cannot resolve the margin, if it cannot."""
-        plan, policy, tasks = self._plan, self._request.policy, len(self._plan.tasks)
-        known = on_tasks(baseline, self._wanted)
-        if policy.must_improve or not any(known.graded()):
-            return None
-        profile = power.profile_of(known)
-        sizes: dict[str, Any] = {
-            "tasks": tasks,
-            "baseline_k": max(len(known.trials) // len(known.tasks), 1),
-        }
-        ships = power.ship_chance(profile, policy.margin, plan.k, **sizes)
-        outlook = (
-            f"With {count(tasks, 'task')} x {plan.k}, an unchanged agent ships {ships:.0%} of the "
-            f"time at a {policy.margin * 100:g}-point margin"
-        )
-        if self._request.suite:
-            seen = power.detectable(profile, plan.k, tasks=tasks)
-            self.notes.append(
-                f"This is a sample of {len(self._request.suite):,} tasks. {outlook}, and only a "
-                f"loss of {seen * 100:.0f} points or more is blocked 80% of the time."
-            )
-        elif ships < 0.7:
-            margin = power.margin_for(profile, plan.k, **sizes)
-            outlook += (
-                f". It would 80% of the time at margin = {ceil(margin * 200) / 200:g}: see "
-                f"`evalledger power {baselines.PREFIX}{self._name}`."
-            )
-            if ships < HOPELESS:
-                return outlook
-            self.notes.append(outlook)
-            print(outlook, file=sys.stderr)
-        return None
-
-    def _complete_baseline(self, baseline: Scores) -> None:
-        store, plan = self._store, self._plan
-        tried = {trial.task_id for trial in baseline.trials if trial.outcome != "errored"}
-        lacking = [
-            task
-            for task in plan.tasks
-            if task.id not in tried
-            or not is_same_task(baseline.tasks[task.id], self._wanted[task.id], baseline.reads_tags)
         ]
+        if dropped and not overrides.allow("dropped tasks", dropped, request.override):
+            findings.append(Finding("inconclusive", dropping(dropped)))
+        if (first := own_grader(store, self._baseline)) != baseline.grader:
+            before = scores_of(store, self._baseline, first)
+            rates = " to ".join(percent(pass_rate(scores)) for scores in (before, baseline))
+            self.notes.append(f"The graders have changed, which takes the baseline from {rates}.")
+        if why := missing_examples(store, baseline).get("ungraded"):
+            findings.append(Finding("inconclusive", f"Some trials cannot be graded, as for {why}"))
+        return self._without_a_run(baseline, findings, *overrides.used)
+
+    def _complete_baseline(self, baseline: Scores) -> Scores:
+        store, plan = self._store, self._plan
+        errored = {trial.task_id for trial in baseline.trials if trial.outcome == "errored"}
+        has = as_in(baseline, self._wanted).tasks
+        lacking = [t for t in plan.tasks if t.id in errored or t.id not in has]
         missed = []
         if plan.on_miss == "live" and has_misses(baseline):
             missed = [r.id for r in baseline_runs(store, self._baseline) if missed_in(store, r)]
         if not (lacking or missed):
-            return
-        setting = baselines.settings_of(store, self._name)[-1]
-        what = f"{count(len(lacking), 'new or changed task')} ({some([t.id for t in lacking])})"
+            return baseline
+        what = f"the {count(len(lacking), 'task')} that it lacked ({some([t.id for t in lacking])})"
         what = what if lacking else "its unreplayable trials"
-        if why := top_up(store, setting, plan, lacking, missed):
-            self.notes.append(f"The baseline's agent could not be run on {what}: {why}")
+        if why := top_up(store, self._setting, plan, lacking, missed):
+            self.notes.append(f"The baseline's agent could not be run on {what}. {why}")
         else:
             self.notes.append(f"The baseline's agent was run on {what}.")
-        self._rescored_baseline()
+        return self._rescored_baseline()
+
+    def _outlook(self, baseline: Scores) -> Outlook | None:
+        plan, policy, suite = self._plan, self._request.policy, self._request.suite
+        known, size = on_tasks(baseline, self._wanted), len(suite) if suite else None
+        return (
+            None
+            if policy.must_improve
+            else outlook(known, len(plan.tasks), plan.k, policy.margin, size)
+        )
 
     def _past_misses(self, run: Run) -> bool:
         """Take on every attempt's unreplayable trials. False if some cannot be."""
@@ -146,8 +143,7 @@ class _FullTier:
 
     def _candidate(self, run: Run, plan: Plan) -> GateResult | Checked:
         store, planned = self._store, run.started.planned
-        never_reset = plan.shares_a_world and not plan.config.agent.environment
-        looks = [] if never_reset else [ceil(planned * share) for share in EARLY_LOOKS]
+        looks = [] if plan.never_resets else [ceil(planned * share) for share in EARLY_LOOKS]
         done = len(trials_of(store, run))
         for size in [*(n for n in looks if n >= max(done, _FEWEST_FOR_A_LOOK)), None]:
             if not run.finished:
@@ -164,17 +160,21 @@ class _FullTier:
 
     def decide(self, again: bool, anyway: bool) -> GateResult | Checked:
         store, plan, baseline = self._store, self._plan, self._rescored_baseline()
-        assert baseline.grader
         if not again and config_hash_of(store, plan) == self._baseline.config_hash:
-            return self._unchanged(baseline.grader)
+            return self._unchanged(baseline)
         earlier = None if again else stored_run(store, plan)
-        if hopeless := self._outlook(baseline):
-            if not (anyway or earlier):
-                reasons = [f"The suite cannot resolve the margin, so nothing was run. {hopeless}"]
-                reasons.append("To run it all the same, which can still block: --anyway.")
-                return Checked(decision="inconclusive", reasons=reasons, tier="full")
-            self.notes.append(hopeless)
-        self._complete_baseline(baseline)
+        if has_gaps := any(trial.outcome != "completed" for trial in baseline.trials):
+            baseline = self._complete_baseline(baseline)
+        if ahead := self._outlook(baseline):
+            if ahead.is_hopeless and not (anyway or earlier):
+                why = "The suite cannot resolve the margin, so the candidate was not run."
+                return self._without_a_run(
+                    baseline, [Finding("inconclusive", f"{why} {ahead.text} {_ANYWAY}")]
+                )
+            self.notes.append(ahead.text)
+            print(ahead.text, file=sys.stderr)
+        if not has_gaps:
+            self._complete_baseline(baseline)
         if earlier and plan.on_miss == "live":
             again = not self._past_misses(earlier) and earlier.started.on_miss != "live"
         elif earlier and missed_in(store, earlier):

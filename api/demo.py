@@ -10,7 +10,8 @@ import msgspec
 from evalledger.analysis.explain import Explanation
 from evalledger.analysis.report import Report
 from evalledger.api.explaining import explain
-from evalledger.api.gating import GateResult, gate
+from evalledger.api.gate_results import GateResult
+from evalledger.api.gating import gate
 from evalledger.api.projects import init
 from evalledger.api.rescoring import Rescored, rescore
 from evalledger.api.running import run

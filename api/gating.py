@@ -6,68 +6,32 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import asdict, replace
 
-from evalledger.analysis import compare as comparing
-from evalledger.analysis.compare import Comparison, PairBy
-from evalledger.analysis.gate import Check, Ruling, Terms, decide, decide_early
-from evalledger.analysis.hard_rules import Figures
-from evalledger.analysis.intervals import Paired
-from evalledger.analysis.parting import Parting, parting
+from evalledger.analysis.compare import PairBy
+from evalledger.analysis.gate import EARLY_LEVEL, Check, Ruling, Terms, decide, decide_early
 from evalledger.analysis.policy import Policy
-from evalledger.analysis.pooling import level_for
-from evalledger.analysis.report import task_means
-from evalledger.api.attempts import Pooled, Sides, pool, sides_of
+from evalledger.analysis.wording import some
+from evalledger.api.attempts import Pooled, Sides, pool, sides_of, since_it_was_a_baseline
 from evalledger.api.choosing import GraderChoice, shared_grader
-from evalledger.api.flips import Flips, flips_of
-from evalledger.api.policies import Override, Overrides, binding, check_reasons, events_of
+from evalledger.api.flips import flips_of
+from evalledger.api.gate_results import GateResult, Inputs, partings, since_release
+from evalledger.api.policies import (
+    Overrides,
+    binding,
+    check_reasons,
+    events_of,
+    failures_before,
+    looser_than_the_baselines,
+    recorded_policies,
+    weakened_graders,
+)
 from evalledger.api.settings import Location, Project, or_default
-from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Decision, Envelope, GateDecided
-from evalledger.ledger.log import steps_of
-from evalledger.ledger.runs import Run, find_run, load_run, trial_ended, trials_of
+from evalledger.ledger.runs import Run, find_run, load_run, trials_of
 from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
-from evalledger.ledger.verdicts import definition_of, has_scored, scores_of
-
-PARTINGS = 10  # Regressed tasks whose traces are compared.
-
-
-class SinceRelease(msgspec.Struct, frozen=True, kw_only=True):
-    baseline: str
-    run: str
-    change: Paired | None  # None where this grader has not scored it, or no task is shared.
-
-
-class Inputs(msgspec.Struct, frozen=True, kw_only=True):
-    """With the policy and the grader, all that is needed to decide again."""
-
-    baseline: list[str]  # Run ids.
-    candidate: list[str]
-    pair_by: PairBy
-    suite: list[str] | None  # Where the candidate ran a sample of it.
-    may_drop: bool
-    early: bool
-
-
-class GateResult(Comparison, frozen=True, kw_only=True):
-    decision: Decision
-    reasons: list[str]
-    margin: float
-    policy: Policy
-    post_hoc: bool
-    level: float  # Of the interval that decided. `ci` is always the 95% one.
-    worst_case: Paired | None  # With every missing trial counted against the candidate.
-    figures: Figures
-    attempts: list[str]  # The runs that count as the candidate.
-    baseline_runs: list[str]
-    overrides: list[Override]
-    flips: Flips
-    partings: dict[str, Parting]  # By regressed task.
-    since_release: SinceRelease | None
-    inputs: Inputs
-    reused: bool = False  # Nothing had changed since the same decision was stored.
-    head: str = ""  # Of the ledger, once the decision is in it: for `verify --head`.
+from evalledger.ledger.verdicts import definition_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,13 +43,14 @@ class Request:
     suite: Collection[str] | None = None
     override: str | None = None
     accept: str | None = None
+    names_grader: bool = False  # Whoever asks has chosen the grader for this one decision.
 
 
 def _ruling(
     store: Ledger, sides: Sides, pooled: Pooled, policy: Policy, given: Inputs
 ) -> Ruling | None:
     a, b = pooled.baseline, pooled.candidate
-    terms = Terms(policy, level_for(len(pooled.attempts)), given.pair_by, given.may_drop)
+    terms = Terms(policy, pooled.level, given.pair_by, given.may_drop)
     if given.early:
         return decide_early(a, b, terms)
     assert b.grader
@@ -118,27 +83,6 @@ def redecide(store: Ledger, envelope: Envelope, grader: GraderRef) -> Decision:
 class _Stored(msgspec.Struct):
     policy: Policy
     inputs: Inputs
-
-
-def _since_release(store: Ledger, name: str, pooled: Pooled) -> SinceRelease | None:
-    if (setting := baselines.current(store, name)) is None:
-        return None
-    run, b, change = load_run(store, setting.run), pooled.candidate, None
-    if b.grader and has_scored(store, b.grader, run):
-        a = scores_of(store, run, b.grader)
-        change = comparing.difference(
-            a, b, task_means(a), task_means(b), comparing.pair(a, b).shared
-        )
-    return SinceRelease(baseline=name, run=run.name, change=change)
-
-
-def _partings(store: Ledger, flips: Flips) -> dict[str, Parting]:
-    found = {}
-    for flip in flips.regressed[:PARTINGS]:
-        a, b = (trial_ended(store, trial).transcript for trial in (flip.trial_a, flip.trial_b))
-        if a and b and (place := parting(steps_of(store, a), steps_of(store, b))):
-            found[flip.task_id] = place
-    return found
 
 
 def _evidence(scores: Scores) -> list[object]:
@@ -181,7 +125,11 @@ def decide_on(
     sides = sides_of(store, old, new)
     pooled = pool(store, sides, grader, request.suite)
     a, b, overrides = pooled.baseline, pooled.candidate, Overrides(store, sides.candidate)
-    bound = binding(store, old, sides.candidate, request.policy, overrides, request.override)
+    tries = since_it_was_a_baseline(store, sides.candidate)
+    failures = failures_before(store, old, tries)
+    recorded = recorded_policies(store, tries)
+    bound = binding(recorded, failures, request.policy, overrides, request.override)
+    notes = bound.notes or looser_than_the_baselines(store, old, bound.policy)
     dropped = sorted(a.tasks.keys() - b.tasks.keys())
     given = Inputs(
         baseline=[run.id for run in pooled.baseline_runs],
@@ -200,11 +148,18 @@ def decide_on(
     reasons = ruling.reasons + _without_corrections(
         store, sides, pooled, bound.policy, given, decision
     )
-    if decision == "inconclusive" and overrides.allow("inconclusive", basis, request.accept):
-        decision, reasons = "ship", ["It is inconclusive, and a person has accepted it.", *reasons]
-    elif decision == "block" and request.accept:
-        reasons = [*reasons, "A block cannot be accepted."]
-    comparison = replace(ruling.comparison, notes=ruling.comparison.notes + bound.notes)
+    if decision == "ship":
+        notes += [
+            f"Under {GraderRef(f.grader, f.grader_version)} a decision was {f.decision}."
+            for f in failures[-1:]
+            if f.grader_version != grader.version
+        ]
+        weaker = [] if request.names_grader else weakened_graders(store, failures, grader)
+        if weaker and not overrides.allow("policy", grader.version, request.override):
+            what = f"Graders were dropped or loosened after a result was seen: {some(weaker)}"
+            decision, reasons = "inconclusive", [f"{what}. To allow that: --override REASON."]
+    decision, reasons = overrides.accepted(decision, reasons, basis, request.accept)
+    comparison = replace(ruling.comparison, notes=ruling.comparison.notes + notes)
     flips = flips_of(store, a, b, comparison)
     result = GateResult(
         **asdict(comparison),
@@ -213,15 +168,15 @@ def decide_on(
         margin=bound.policy.allowed_loss,
         policy=bound.policy,
         post_hoc=bound.post_hoc,
-        level=level_for(len(pooled.attempts)),
+        level=EARLY_LEVEL if early else pooled.level,
         worst_case=ruling.worst_case,
         figures=ruling.figures,
         attempts=[run.name for run in pooled.attempts],
         baseline_runs=[run.name for run in pooled.baseline_runs],
         overrides=overrides.used,
         flips=flips,
-        partings=_partings(store, flips),
-        since_release=_since_release(store, request.release, pooled),
+        partings=partings(store, flips),
+        since_release=since_release(store, request.release, pooled),
         inputs=given,
     )
     event = GateDecided(
@@ -281,7 +236,11 @@ def gate(
     an inconclusive result.
     """
     project = Project()
-    request = dataclasses.replace(request_of(project, margin, override, accept), pair_by=pair_by)
+    request = dataclasses.replace(
+        request_of(project, margin, override, accept),
+        pair_by=pair_by,
+        names_grader=grader is not None,
+    )
     with project.open(ledger) as store:
         old, new = find_run(store, baseline), find_run(store, candidate)
         require_finished(store, old)

@@ -4,13 +4,27 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
+import sqlalchemy as sa
 
 from evalledger.analysis.policy import Policy, loosened, strictest
+from evalledger.ledger import baselines, tables
+from evalledger.ledger.definitions import Member
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import Envelope, Fact, GateDecided, GateOverruled, Origin, PolicySet
+from evalledger.ledger.events import (
+    TYPE_NAMES,
+    Decision,
+    Envelope,
+    Fact,
+    GateDecided,
+    GateOverruled,
+    Origin,
+    PolicySet,
+)
 from evalledger.ledger.runs import Run, of_run, timestamp
+from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
+from evalledger.ledger.verdicts import definition_of
 
 What = Literal["policy", "dropped tasks", "inconclusive"]
 
@@ -39,6 +53,15 @@ class Overrides:
         self._store, self._runs = store, runs
         self.used: list[Override] = []
 
+    def accepted(
+        self, decision: Decision, reasons: list[str], subject: object, reason: str | None
+    ) -> tuple[Decision, list[str]]:
+        if decision == "inconclusive" and self.allow("inconclusive", subject, reason):
+            return "ship", ["It is inconclusive, and a person has accepted it.", *reasons]
+        return decision, reasons + ["A block cannot be accepted."] * bool(
+            reason and decision == "block"
+        )
+
     def allow(self, what: What, subject: object, reason: str | None) -> bool:
         """Whether someone has allowed this; with a `reason`, someone now does."""
         store, key = self._store, value_hash(subject)
@@ -62,6 +85,51 @@ def check_reasons(**reasons: str | None) -> None:
             raise InputError(f"--{flag} needs a reason, which is recorded. Say why.")
 
 
+class Failed(msgspec.Struct, frozen=True):
+    """A binding decision that did not ship."""
+
+    decision: Decision
+    policy: Policy
+    grader: str
+    grader_version: str
+
+
+def failures_before(store: Ledger, baseline: Run, attempts: Sequence[Run]) -> list[Failed]:
+    """This candidate's, and any other's since the baseline was set: else a space added to the
+    prompt would make a candidate that nobody has seen."""
+    found = list(events_of(store, attempts, GateDecided))
+    if settings := [s for s in baselines.settings_of(store) if s.run == baseline.id]:
+        c = tables.events.c
+        since = sa.select(c.position).where(c.id == settings[-1].id).scalar_subquery()
+        later = store.events(c.position > since, c.type == TYPE_NAMES[GateDecided])
+        found += [e for *_, e in later if getattr(e.event, "baseline", None) == baseline.id]
+    return [
+        store.load(event.details, Failed)
+        for event in (envelope.event for envelope in found)
+        if isinstance(event, GateDecided) and event.policy and event.decision != "ship"
+    ]
+
+
+def _deciders(store: Ledger, grader: GraderRef) -> dict[str, float]:
+    """The graders that a decision hangs on, each with its own margin; -1 if it is required."""
+    members = definition_of(store, grader.version).members or [Member(grader.name, grader.version)]
+    return {
+        m.name: m.margin or 0 if m.role == "gated" else -1 for m in members if m.role != "reported"
+    }
+
+
+def weakened_graders(store: Ledger, failures: Sequence[Failed], grader: GraderRef) -> list[str]:
+    now = _deciders(store, grader)
+    then = [_deciders(store, GraderRef(f.grader, f.grader_version)) for f in failures]
+    return sorted({name for each in then for name, m in each.items() if now.get(name, 2) > m})
+
+
+def looser_than_the_baselines(store: Ledger, baseline: Run, asked: Policy) -> list[str]:
+    theirs = recorded_policies(store, [baseline])
+    eased = loosened(theirs[-1], asked) if theirs else []
+    return [f"The policy is looser than the baseline's: {'; '.join(eased)}."] if eased else []
+
+
 class Binding(NamedTuple):
     policy: Policy
     post_hoc: bool  # It was chosen once the candidate's trials could be seen.
@@ -69,32 +137,22 @@ class Binding(NamedTuple):
 
 
 def binding(
-    store: Ledger,
-    baseline: Run,
-    attempts: Sequence[Run],
+    recorded: list[Policy],
+    failures: Sequence[Failed],
     asked: Policy,
     overrides: Overrides,
     reason: str | None,
 ) -> Binding:
-    """The one asked for, unless it is looser than what this candidate was held to before."""
-    before = recorded_policies(store, attempts)
-    decided = (envelope.event for envelope in events_of(store, attempts, GateDecided))
-    held = before + [
-        store.load(event.policy, Policy)
-        for event in decided
-        if isinstance(event, GateDecided) and event.policy and event.decision != "ship"
-    ]
-    notes, policy = [], asked
+    """The one asked for, unless it is looser than what was recorded or failed under before."""
+    held, notes, policy = [*recorded, *(failed.policy for failed in failures)], [], asked
     if held and (eased := loosened(strictest(held), asked)):
-        change = f"The policy was loosened after this candidate was seen ({'; '.join(eased)})"
+        change = f"The policy was loosened after a result was seen ({'; '.join(eased)})"
         if overrides.allow("policy", asked, reason):
             notes.append(f"{change}.")
         else:
             policy = strictest([*held, asked])
             notes.append(f"{change}, so the earlier one holds. To loosen it: --override REASON.")
-    elif (theirs := recorded_policies(store, [baseline])) and (eased := loosened(theirs[0], asked)):
-        notes.append(f"The policy is looser than the baseline's: {'; '.join(eased)}.")
-    post_hoc = policy not in (before or [Policy()])
+    post_hoc = policy not in (recorded or [Policy()])
     if post_hoc:
         notes.append("The policy is post hoc: it was not recorded before the candidate ran.")
     return Binding(policy, post_hoc, notes)

@@ -1,11 +1,13 @@
 """The run of the working tree's agent: one that is stored already, or else a new one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from evalledger.api.attempts import runs_of_config
+from evalledger.api.attempts import is_void, runs_of_config
 from evalledger.harness import plan as planning
 from evalledger.harness.plan import Plan
-from evalledger.ledger.runs import Run, suite_of
+from evalledger.ledger.runs import Run, suite_of, trials_of
+from evalledger.ledger.steps import Outcome
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import pin, suite_version
 from evalledger.replay.library import Tape, available
@@ -18,18 +20,19 @@ def config_hash_of(store: Ledger, plan: Plan) -> str:
     return plan.config.code.definition().hash
 
 
+def _usable(store: Ledger, plan: Plan) -> Iterator[Run]:
+    runs = runs_of_config(store, plan.config.code_hash, config_hash_of(store, plan), plan.tier)
+    return (run for run in runs if not is_void(store, run))
+
+
 def stored_run(store: Ledger, plan: Plan) -> Run | None:
     """The newest of this config on these tasks with at least as many trials."""
     version = suite_version([pin(task, "") for task in plan.tasks])
-    runs = runs_of_config(store, plan.config.code_hash, config_hash_of(store, plan), plan.tier)
-    fitting = [
-        run
-        for run in runs
-        if run.started.suite_version == version
-        and (run.started.k or 0) >= plan.k
-        and (run.finished or run.started.tool_mode == plan.tool_mode)
-    ]
-    return next(iter(fitting), None)
+    for run in _usable(store, plan):
+        fits = run.started.suite_version == version and (run.started.k or 0) >= plan.k
+        if fits and (run.finished or run.started.tool_mode == plan.tool_mode):
+            return run
+    return None
 
 
 def is_set_up_otherwise(store: Ledger, run: Run, plan: Plan) -> bool:
@@ -46,6 +49,25 @@ def as_planned(run: Run, plan: Plan) -> Plan:
     return replace(plan, name=run.name, k=started.k, seed=started.seed)
 
 
+def _has(store: Ledger, run: Run, outcome: Outcome) -> bool:
+    return any(trial.outcome == outcome for trial in trials_of(store, run))
+
+
 def run_for(store: Ledger, plan: Plan, again: bool = False) -> tuple[Run, Plan]:
-    found = None if again else stored_run(store, plan)
-    return (found, as_planned(found, plan)) if found else (planning.start(store, plan), plan)
+    """Short of a stored run with no errored trial, a new one begins with what an earlier one has.
+    One with misses is of no use: the rest of its trials are those that did nothing new."""
+    if again:
+        return planning.start(store, plan), plan
+    if found := stored_run(store, plan):
+        plan, is_whole = as_planned(found, plan), not _has(store, found, "errored")
+        if (
+            is_whole
+            or not found.finished
+            or plan.never_resets
+            or _has(store, found, "unreplayable")
+        ):
+            return found, plan
+        return planning.start(store, plan := replace(plan, name=None), found), plan
+    runs = (run for run in _usable(store, plan) if run.started.k == plan.k)
+    parent = next((run for run in runs if not _has(store, run, "unreplayable")), None)
+    return planning.start(store, plan, parent), plan

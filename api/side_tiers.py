@@ -29,6 +29,7 @@ class Checked(msgspec.Struct, frozen=True, kw_only=True):
     report: Report | None = None
     failures: dict[str, str] = {}  # By task.
     overrides: list[Override] = []
+    notes: list[str] = []
     head: str = ""
 
 
@@ -105,7 +106,7 @@ def stored(store: Ledger, run: Run, grader_version: str, checked: Checked) -> Ch
         margin=0.0,
         decision=checked.decision,
         details="",
-        inputs=value_hash([grader_version, checked.reasons]),
+        inputs=value_hash([grader_version, checked.reasons, checked.notes]),
         tier=checked.tier,
     )
     record(store, [run], event, checked, None)

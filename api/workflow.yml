@@ -47,7 +47,8 @@ jobs:
       # Whoever adds one of these labels is recorded, with the pull request as the reason.
       ACCEPT: ${{ github.event.label.name == 'evals-accept' && github.event.pull_request.html_url || '' }}
       OVERRIDE: ${{ github.event.label.name == 'evals-override' && github.event.pull_request.html_url || '' }}
-      KEY: ledger-${{ github.event.number }}-${{ github.event.pull_request.base.sha }}-
+      BASE: ${{ github.event.pull_request.base.sha }}
+      KEY: ledger-${{ github.event.number }}-
     steps:
       - SET_UP
       - uses: actions/cache/restore@v4
@@ -57,6 +58,8 @@ jobs:
           restore-keys: |
             ${{ env.KEY }}
             ledger-main-
+      - name: Bring the baseline up to the commit that this would merge into
+        run: evalledger baseline promote --at "$BASE" --on-miss live
       - name: Gate on replayed tools
         id: replayed
         run: |
@@ -66,7 +69,7 @@ jobs:
       - name: Take unreplayable trials on with live tools, and decide
         if: steps.replayed.outputs.code == '3'
         run: |
-          evalledger continue || [[ $? == 3 ]]
+          evalledger continue || true # The next line says what is left.
           evalledger ci --on-miss live --markdown comment.md --junit gate.xml ${ACCEPT:+--accept "$ACCEPT"}
       - uses: actions/cache/save@v4
         if: always() # Every attempt counts, a cancelled one too.

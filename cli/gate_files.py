@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalledger.analysis.wording import percent, points, span
-from evalledger.api.gating import GateResult
+from evalledger.api.gate_results import GateResult
 from evalledger.api.side_tiers import Checked
 from evalledger.cli import gate_text
 from evalledger.cli.text import Lines, brief, safe
@@ -108,10 +108,9 @@ def _comparison(g: GateResult) -> Lines:
 
 def markdown(result: GateResult | Checked) -> str:
     lines = [MARK, f"## evalledger: {result.decision}", "", *_block(result.reasons)]
-    notes = list(gate_text.remarks(result))
+    notes = [*result.notes, *gate_text.remarks(result)]
     if isinstance(result, GateResult):
         lines += _comparison(result)
-        notes += result.notes
     elif failed := list(result.failures.items())[:_LISTED]:
         lines += _table(("failed", "why"), ((_code(task), _code(why)) for task, why in failed))
     lines += _block(notes)

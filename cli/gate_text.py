@@ -9,7 +9,7 @@ from evalledger.cli.text import Lines, brief, table
 if TYPE_CHECKING:
     from evalledger.analysis.hard_rules import Figure
     from evalledger.api.baselines import Baseline
-    from evalledger.api.gating import GateResult
+    from evalledger.api.gate_results import GateResult
     from evalledger.api.side_tiers import Checked
 
 
@@ -35,10 +35,11 @@ def remarks(result: "GateResult | Checked") -> Lines:
             )
         yield f"The change since {release.baseline} (run {release.run}) is {change}"
     if len(g.attempts) > 1:
-        yield (
-            f"The candidate counts all {len(g.attempts)} attempts of its config "
-            f"({some(g.attempts)}), and so is held to a {g.level * 100:g}% interval."
-        )
+        yield f"The candidate counts {len(g.attempts)} runs of its config: {some(g.attempts)}."
+    if (set_aside := len(g.inputs.candidate) - len(g.attempts)) > 0:
+        yield f"It leaves out {count(set_aside, 'run')} that errored, or whose misses were mended."
+    if g.level > 0.95 and not g.inputs.early:
+        yield f"A sample or a further attempt is held to a wider interval: {g.level * 100:g}%."
     if len(g.baseline_runs) > 1:
         yield f"The baseline pools {count(len(g.baseline_runs), 'run')}: {some(g.baseline_runs)}."
     if g.reused:
@@ -63,7 +64,7 @@ def checked(c: "Checked") -> Lines:
     yield f"{c.decision.upper()} ({c.tier} tier)"
     yield from (f"  {reason}" for reason in c.reasons)
     yield from table((task, brief(why)) for task, why in list(c.failures.items())[:20])
-    yield from (f"Note: {remark}" for remark in remarks(c))
+    yield from (f"Note: {remark}" for remark in (*c.notes, *remarks(c)))
     if c.report:
         yield from ("", *text.report(c.report))
     if c.head:

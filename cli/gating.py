@@ -109,6 +109,8 @@ def show(**options: Any) -> Output:
 
 @baseline.command()
 @_name
+@click.option("--at", metavar="COMMIT", help="Take the agent of this git commit instead.")
+@click.option("--again", is_flag=True, help="Run it even if it has a stored run.")
 @_running
 @printed
 def promote(**options: Any) -> Output:

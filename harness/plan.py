@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from evalledger.analysis.policy import Policy
 from evalledger.harness.config import Config, SandboxKind
+from evalledger.harness.inheriting import inherit
 from evalledger.harness.shared_world import refuse_live_write
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
@@ -91,6 +92,10 @@ class Plan:
         return self.may_go_live and (not world.isolated if world else self.allow_live_writes)
 
     @property
+    def never_resets(self) -> bool:
+        return self.shares_a_world and not self.config.agent.environment
+
+    @property
     def needs_recordings(self) -> bool:
         rules = self.config.toolbox.rules.values()
         return not self.may_go_live and any(r.effect != "local" for r in rules)
@@ -110,7 +115,7 @@ def _did_anything(ledger: Ledger, run: Run) -> bool:
     return any(ledger.events(of_run(run.id, TrialEnded, LiveWriteBegan)))
 
 
-def start(ledger: Ledger, plan: Plan) -> Run:
+def start(ledger: Ledger, plan: Plan, parent: Run | None = None) -> Run:
     name = plan.name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
     earlier = run_named(ledger, name)
     if earlier and (earlier.finished or _did_anything(ledger, earlier)):
@@ -140,9 +145,12 @@ def start(ledger: Ledger, plan: Plan) -> Run:
                 on_miss=plan.on_miss if plan.tool_mode == "replay" else "stop",
                 code=batch.put(plan.code),
                 tier=plan.tier,
+                inherits=parent.id if parent else None,
                 declared=plan.config.toolbox.declared_hash,
             )
         )
+        if parent:
+            inherit(ledger, batch, parent, run_id, tasks)
         if plan.policy:
             batch.add(PolicySet(run=run_id, policy=batch.put(plan.policy)))
     return load_run(ledger, run_id)

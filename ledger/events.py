@@ -37,6 +37,7 @@ class RunStarted(Fact, frozen=True, kw_only=True, tag="run_started.v1"):
     on_miss: OnMiss = "stop"
     code: str | None = None  # How the agent and the graders were named, for `continue`.
     tier: Tier = "full"
+    inherits: str | None = None  # The run whose trials it began with.
     declared: str | None = None  # Hash of the tools' effects and ignored arguments.
 
 
@@ -91,7 +92,7 @@ class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
     cost_usd: float | None = None
     latency_ms: float | None = None
     went_live: bool = False  # At a miss.
-    continues: str | None = None  # The unreplayable trial whose place this one takes.
+    continues: str | None = None  # The trial whose place this one takes, or whose copy it is.
 
 
 class ModelAnswered(Fact, frozen=True, kw_only=True, tag="model_answered.v1"):

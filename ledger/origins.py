@@ -8,6 +8,7 @@ from contextlib import suppress
 from evalledger.ledger.events import Origin
 from evalledger.ledger.version import __version__
 
+COMMIT = "EVALLEDGER_COMMIT"  # Names it, where the code has no repository around it.
 _ACTORS = ("EVALLEDGER_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 
 
@@ -29,7 +30,7 @@ def _actor() -> str | None:
 
 
 def origin_here() -> Origin:
-    head = git("describe", "--always", "--dirty", "--abbrev=64", "--exclude=*") or ""
-    commit, dirty, _ = head.partition("-dirty")
+    describe = ("describe", "--always", "--dirty", "--abbrev=64", "--exclude=*")
+    commit, dirty, _ = (os.environ.get(COMMIT) or git(*describe) or "").partition("-dirty")
     program = f"evalledger {__version__}"
     return Origin(os.urandom(16).hex(), program, _actor(), commit or None, bool(dirty))

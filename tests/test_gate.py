@@ -15,7 +15,7 @@ from evalledger import InputError, ci, gate
 
 AGENT = """
 import os, pathlib
-from evalledger import agent, environment, tool
+from evalledger import InfrastructureError, agent, environment, grader, tool
 BROKEN, COST, NOTE, PROMPT = 0, 0.01, "a", "Be kind."
 
 @environment(isolated=True)
@@ -33,10 +33,19 @@ def support(trial):
     if COST:
         trial.model_call("m", cost_usd=COST)
     number = int(trial.task_id[1:])
+    assert os.environ["MODEL_KEY"]
+    if number < int(os.environ.get("OUTAGE_TOKEN", 0)):
+        raise InfrastructureError
     return "wrong" if number < BROKEN else act("right", NOTE)
 
 def right(t):
     return t.output == "right"
+"""
+MISS = """
+def ask_redis():
+    import socket
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        socket.create_connection(own.getsockname()).close()
 """
 SETTINGS = '[run]\nsuite = "suite.jsonl"\nagent = "a.py:support"\ngraders = ["a.py:right"]\n'
 
@@ -56,6 +65,7 @@ def team(project, tmp_path, monkeypatch):
     """A repository whose main has been promoted, and a working tree with a harmless edit."""
     log = tmp_path / "spent"
     monkeypatch.setenv("SPENT", str(log))
+    monkeypatch.setenv("MODEL_KEY", "set")
     monkeypatch.setenv("EVALLEDGER_ACTOR", "reviewer")
 
     def spent():
@@ -159,7 +169,7 @@ def test_loosening_the_policy_for_a_candidate_already_seen_takes_a_recorded_reas
     refused, allowed, later = ci(), ci(override="A refactor."), gate("baseline:main", "latest")
 
     assert (refused.decision, refused.margin) == ("inconclusive", 0.05)
-    assert "margin went from 0.05 to 0.1" in refused.notes[-1]
+    assert "margin went from 0.05 to 0.1" in refused.notes[-2]
     assert (allowed.decision, allowed.post_hoc, later.decision) == ("ship", True, "ship")
     assert [(o.by, o.reason) for o in later.overrides] == [("reviewer", "A refactor.")]
     assert gate("baseline:main", "latest", margin=0.2).margin == 0.05
@@ -284,6 +294,97 @@ def test_a_decision_that_hangs_on_corrections_says_so(team):
     assert ci().decision == "ship" and "it would be inconclusive" in ci().reasons[1]
 
 
+def test_a_run_without_its_key_is_no_baseline_and_counts_against_nobody(team, monkeypatch):
+    team.begin()
+    monkeypatch.delenv("MODEL_KEY")
+    crashed = ci()
+    with pytest.raises(InputError, match="crashed in every trial"):
+        evalledger.baseline_promote(at="HEAD", again=True)
+
+    monkeypatch.setenv("MODEL_KEY", "set")
+    mended = ci()
+
+    assert crashed.decision == "block" and "crashed in every trial" in crashed.reasons[-1]
+    assert (mended.decision, mended.a.trials, mended.b.trials) == ("ship", 100, 100)
+
+
+def test_after_an_outage_only_the_errored_trials_of_either_side_are_run(team, monkeypatch):
+    monkeypatch.setenv("OUTAGE_TOKEN", "20")
+    team.begin()
+    during = ci(retries=0, anyway=True, on_miss="live")
+    monkeypatch.delenv("OUTAGE_TOKEN")
+    team.spent()
+
+    after = ci(on_miss="live")
+
+    assert (during.decision, during.a.errored, during.b.errored) == ("inconclusive", 20, 20)
+    assert (after.decision, after.level, team.spent()) == ("ship", 0.95, 40)
+    assert (after.a.trials, after.b.trials) == (100, 100) and evalledger.verify().ok
+
+
+def test_an_edit_to_the_suite_runs_only_what_is_new_and_is_no_new_attempt(team):
+    team.begin()
+    ci()
+    team.spent()
+    team.suite([{"id": f"t{n}", "tags": ["new"]} for n in range(101)])
+
+    result = ci(on_miss="live")
+
+    assert (result.tasks, result.b.trials, result.level, team.spent()) == (101, 101, 0.95, 2)
+
+
+def test_a_miss_that_persists_buys_no_fresh_start(team):
+    team.begin()
+    team.edit("a.py", '    return "wrong"', '    number or ask_redis()\n    return "wrong"')
+    team.write("a.py", (team.folder / "a.py").read_text() + MISS)
+    ci()
+
+    assert ci(again=True, on_miss="live").b.trials == 200
+
+
+def test_a_trivial_edit_does_not_shed_the_policy_or_the_graders_that_blocked(team):
+    team.begin()
+    team.write("b.py", "from evalledger import grader\nlenient = grader(lambda t: True)")
+    team.edit("a.py", "PROMPT = 0", "PROMPT = 20")
+    assert ci().decision == "block"
+    team.edit("a.py", "Be brief.", "Be brief. ")
+
+    assert ci(margin=0.5).decision == "block"
+    assert "dropped or loosened" in ci(graders="b.py:lenient").reasons[0]
+    assert ci(graders="b.py:lenient", override="It was wrong.").decision == "ship"
+
+
+def test_a_revert_is_not_held_to_its_time_as_main(team):
+    team.begin()
+    evalledger.baseline_promote(at="HEAD", again=True)
+    evalledger.baseline_promote()
+    git("checkout", "a.py")
+
+    result = ci(margin=0.06)
+
+    assert (result.decision, result.level, result.margin) == ("ship", 0.95, 0.06)
+
+
+def test_a_baseline_that_lags_behind_main_is_brought_up_to_its_commit(team):
+    team.begin()
+    commit()
+    team.edit("a.py", "Be brief.", "Be terse.")
+
+    first, second = (evalledger.baseline_promote(at="HEAD") for _ in range(2))
+
+    assert (first.ran, second.ran, team.spent()) == (True, False, 100)
+    assert ci().a.run == first.report.run
+
+
+def test_a_broken_grader_does_not_ship_though_there_is_nothing_to_run(team):
+    team.begin()
+    git("checkout", "a.py")
+    team.edit("a.py", "t.output", "t.outptu")
+
+    assert "cannot be graded" in ci().reasons[0]
+    assert ci(accept="It will be mended.").decision == "ship"
+
+
 def test_the_change_since_a_release_shows_losses_that_each_shipped(team):
     team.begin(400)
     evalledger.baseline_set("baseline:main", "release")
@@ -303,8 +404,10 @@ def test_a_sample_is_stratified_and_says_what_it_can_detect(team):
 
     ran = {trial.task_id for trial in evalledger.show(first.b.run).trials}
     assert (first.tasks, first.dropped, sum(task.endswith("0") for task in ran)) == (40, [], 4)
-    assert "sample of 200 tasks" in first.notes[-1] and "points or more" in first.notes[-1]
-    assert 40 < second.tasks <= team.spent() == 80
+    assert "from 200 tasks" in first.notes[-1] and "points or more" in first.notes[-1]
+    full = ci()
+    assert 40 < second.tasks <= 80 and (first.level, full.level) == (0.99, 0.95)
+    assert full.b.trials == team.spent() < 240
 
 
 TAGGED = [
@@ -395,7 +498,7 @@ def job(name, outputs):
     steps = yaml.safe_load(Path(".github/workflows/evals.yml").read_text())["jobs"][name]["steps"]
     outputs.write_text("")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = os.environ | {"PATH": path, "GITHUB_OUTPUT": str(outputs)}
+    variables = os.environ | {"PATH": path, "GITHUB_OUTPUT": str(outputs), "BASE": "main"}
     for step in steps:
         is_due = "outputs.code" not in step.get("if", "") or "code=3" in outputs.read_text()
         if step.get("run", "").startswith("evalledger") and is_due:
