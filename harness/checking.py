@@ -10,6 +10,7 @@ import httpx
 from evalledger.harness.agents import InfrastructureError
 from evalledger.harness.config import Config
 from evalledger.harness.freshness import is_stale
+from evalledger.harness.interrupts import interruptible
 from evalledger.harness.sessions import copied
 from evalledger.harness.trials import Job, Play
 from evalledger.identity.loading import describe_error
@@ -96,6 +97,7 @@ class Check:
         newest: dict[str, str | None] = {}
         return (e for k, e in found.items() if newest.setdefault(k.tool, k.version) == k.version)
 
+    @interruptible()
     def run(self) -> None:
         session, reads = self._session, list(self._reads())
         left = len(reads)

@@ -1,77 +1,28 @@
 """One run: every task k times, each finished trial stored before it is reported."""
 
-import signal
-import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
-from msgspec.structs import replace
-
-from evalledger.harness.finishing import Finisher
-from evalledger.harness.plan import Plan, no_recordings
-from evalledger.harness.sessions import Sessions, copied
-from evalledger.harness.shared_world import SharedWorld, as_stored
-from evalledger.harness.trials import Job, Play, Played, trial_seed
-from evalledger.harness.workers import Finished, Script, Turn, Workers
+from evalledger.harness.attempts import Attempts
+from evalledger.harness.interrupts import interruptible
+from evalledger.harness.plan import Plan
+from evalledger.harness.trials import Job, trial_seed
+from evalledger.harness.workers import Workers
 from evalledger.identity.reads import noticing_existence
-from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import ConfigExtended, LiveWriteBegan
-from evalledger.ledger.runs import Run, of_run, suite_of, trials_of, usage
-from evalledger.ledger.steps import ModelCall, Transcript
+from evalledger.ledger.runs import Run, of_run, suite_of, trials_of
 from evalledger.ledger.store import Batch, Ledger
-from evalledger.ledger.values import frozen, loads_packed
-from evalledger.models.budget import Budget
 from evalledger.models.calling import litellm
-from evalledger.models.retrying import wait_before_retry
-from evalledger.replay.chores import Chores, drive
-from evalledger.replay.context import TrialStopped, guarded
-from evalledger.replay.live import Live
+from evalledger.replay.context import guarded
 from evalledger.replay.mcp_clients import diverted
 from evalledger.replay.network import watched
-from evalledger.replay.retrace import Retrace
-from evalledger.replay.session import Session
-from evalledger.replay.staleness import compare_answers
 from evalledger.replay.tools import is_async
-
-_BUDGET_POLL_S = 0.02
-
-
-@contextmanager
-def _interrupt_sets(event: threading.Event) -> Iterator[None]:
-    """The first Ctrl-C lets the finished trials be stored. A second one ends the process."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    interrupted = False
-
-    def on_interrupt(*_: object) -> None:
-        nonlocal interrupted
-        if interrupted:
-            raise KeyboardInterrupt
-        interrupted = True
-        event.set()
-
-    previous = signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if interrupted:
-        raise KeyboardInterrupt
-
-
-def _quietly(chores: Chores[None]) -> Chores[None]:
-    """The session says how the trial ended."""
-    with suppress(TrialStopped):
-        yield from chores
 
 
 class Runner:
     def __init__(self, ledger: Ledger, run: Run, plan: Plan) -> None:
         self._ledger, self._run, self._plan, self._config = ledger, run, plan, plan.config
         self._config_hash, self._files_met = run.config_hash, -1
-        self._workers = Workers(plan.config.agent.function, self._script)
-        self._sessions, self._finisher = Sessions(ledger, run, plan), Finisher(run)
         self.done = {(trial.task_id, trial.index): trial for trial in trials_of(ledger, run)}
         began = ledger.events(of_run(run.id, LiveWriteBegan))
         self.wrote = {
@@ -79,10 +30,12 @@ class Runner:
             for *_, e in began
             if isinstance(e.event, LiveWriteBegan)
         }
-        self._open: set[Session] = set()
-        never_reset = plan.shares_a_world and not plan.config.agent.environment
-        self._world = SharedWorld(self._config.toolbox) if never_reset else None
-        self.stopped: str | None = None  # Why some trials were left for later.
+        self._attempts = Attempts(ledger, run, plan, self.done, self.wrote)
+
+    @property
+    def stopped(self) -> str | None:
+        """Why some trials were left for later."""
+        return self._attempts.stopped
 
     def remaining(self) -> Iterator[Job]:
         plan, pinned = self._plan, suite_of(self._ledger, self._run)
@@ -90,117 +43,6 @@ class Runner:
             for index in range(plan.k):
                 if (task.id, index) not in self.done:
                     yield Job(task, pinned[task.id], index, trial_seed(plan.seed, task.id, index))
-
-    def _recall_world(self, world: SharedWorld, task_id: str) -> None:
-        """After a resume, from the task's first stored trial that wrote."""
-        for index in range(self._plan.k):
-            trial = self.done.get((task_id, index))
-            if trial and trial.transcript and (task_id, index) in self.wrote:
-                data = next(self._ledger.payloads([trial.transcript]))
-                return world.remember(task_id, loads_packed(data, Transcript))
-        return None
-
-    def _finished(self, played: Played) -> Finished:
-        return self._finisher.finished(played, self._sessions.scrubber.refreshed())
-
-    def _script(self, job: Job) -> Script:
-        budget = self._plan.network.budget
-        return self._within_budget(job, budget) if budget else self._attempts(job, [])
-
-    def _within_budget(self, job: Job, budget: Budget) -> Script:
-        while not budget.begin():
-            yield _BUDGET_POLL_S
-        calls: list[ModelCall] = []
-        try:
-            if why := budget.why_stopped:
-                self.stopped = why
-                return
-            yield from self._attempts(job, calls)
-            if not calls and not budget.spent:
-                budget.charge(None, "a trial in which no model call could be seen")
-        finally:
-            budget.end(usage(Transcript(), calls)["cost_usd"])
-
-    def _attempts(self, job: Job, paid_for: list[ModelCall]) -> Script:
-        plan = self._plan
-        if (job.task.id, job.index) in self.wrote:
-            cause = "The run stopped after this trial's first live write, which must not repeat."
-            yield self._finished(Played(job, "errored", Transcript(), cause, None))
-            return
-        for failures in range(plan.network.retries + 1):
-            session, played = yield from self._attempt(job)
-            paid_for += session.unanswered
-            played.earlier_calls = list(paid_for)
-            paid_for += [step for step in played.transcript.steps if type(step) is ModelCall]
-            broken = session.broken if played.outcome == "errored" else None
-            may_repeat = plan.config.agent.environment or not played.wrote
-            if not broken or not may_repeat or played.stops_run:
-                break
-            played.is_an_attempt = True
-            if broken.abandons:
-                self.stopped = broken.cause
-                break
-            wait_s = wait_before_retry(failures, plan.network.retries, broken.wait_s)
-            if wait_s is None or not broken.may_retry:
-                # A trial that was being continued stays as it was, to be continued later.
-                played.is_an_attempt = job.continues is not None
-                break
-            yield self._finished(played)
-            yield wait_s
-        yield self._finished(played)
-
-    def _attempt(self, job: Job) -> Generator[Turn, None, tuple[Session, Played]]:
-        session, live = self._sessions.open(job)
-        self._open.add(session)
-        play = Play(self._config, job, session, copied(job.task.input))
-        problems: list[Exception | None] = []
-
-        def wind_up(live: Live | None) -> Chores[None]:
-            if live and play.was_completed:
-                yield from _quietly(live.take_last_snapshot())
-            problems.append((yield from session.wind_up()))
-
-        if live is session.source and live.environment:
-            yield _quietly(live.set_up())
-        if not session.closed:
-            yield play
-        if session.cleanups:
-            yield wind_up(live)
-        self._open.discard(session)
-        played = play.result()
-        played.stops_run = problems[0] if problems else None
-        if session.retrace:
-            self._hold_to_its_way(session.retrace, played)
-        self._check(session, played)
-        return session, played
-
-    def _hold_to_its_way(self, retrace: Retrace, played: Played) -> None:
-        """A trial that did not come to its miss again is a fresh one, and takes no one's place."""
-        stored = played.job.continues
-        if stored and not retrace.reached and played.outcome != "errored":
-            played.cause = played.cause or retrace.took_another_way("never made the missed call")
-            played.outcome, played.went_live = "unreplayable", False
-            played.transcript, played.latency_ms = frozen(stored.transcript), stored.latency_ms
-
-    def _check(self, session: Session, played: Played) -> None:
-        """Whether the trial is fit to be a recording, and what it shows of the world."""
-        mode, job, source = self._plan.tool_mode, played.job, session.source
-        if not (self._sessions.tapes or self._plan.may_go_live) and session.missed:
-            is_a_call = any(getattr(step, "source", None) == "missed" for step in session.steps)
-            raise no_recordings(self._plan) if is_a_call else InputError(session.missed)
-        played.recordable = mode != "live" and source.is_live and source.recordable
-        if self._world and source.is_live and mode != "replay":
-            if not self._world.knows(job.task.id):
-                self._recall_world(self._world, job.task.id)
-            self._world.check(played)
-        if session.unrecordable:
-            played.recordable = False
-            if mode == "record":
-                played.stops_run = InputError(session.unrecordable)
-        if mode == "live" and self._sessions.tapes:
-            recordings = self._sessions.library.for_task(job.pinned)
-            stored = as_stored(replace(played.transcript, final_state=None), session.secrets)
-            played.changed = compare_answers(recordings, stored, job.index, session.secrets).changed
 
     def _extend_config(self, batch: Batch) -> None:
         """A file is folded in with the first trial that read it, in the same commit."""
@@ -223,7 +65,7 @@ class Runner:
         return 1 if plan.shares_a_world and not takes_turns else plan.concurrency
 
     @contextmanager
-    def _surroundings(self) -> Iterator[None]:
+    def _surroundings(self, workers: Workers) -> Iterator[None]:
         with ExitStack() as stack:
             if self._config.uses_litellm:
                 litellm()  # Its import would count as the first trials' latency.
@@ -235,20 +77,18 @@ class Runner:
             stack.enter_context(guarded())
             stack.enter_context(watched(self._plan.network))
             stack.enter_context(noticing_existence())
-            stack.enter_context(_interrupt_sets(self._workers.stopping))
+            stack.enter_context(interruptible(workers.stopping.set))
             try:
                 yield
             finally:
-                self._workers.stopping.set()
-                for session in (left := self._open.copy()):  # They make no further call.
-                    session.closed = True
-                for session in left:
-                    drive(session.wind_up())
+                workers.stopping.set()
+                self._attempts.wind_up()
 
     def play(self, jobs: Iterable[Job], count: int, progress: Callable[[int], object]) -> None:
+        workers = Workers(self._config.agent.function, self._attempts.script)
         try:
-            with self._surroundings():
-                for finished in self._workers.batches(jobs, min(self._concurrency(), count or 1)):
+            with self._surroundings(workers):
+                for finished in workers.batches(jobs, min(self._concurrency(), count or 1)):
                     with self._ledger.write() as batch:
                         self._extend_config(batch)
                         for item in finished:

@@ -9,6 +9,7 @@ import pytest
 
 import evalledger
 from evalledger import InfrastructureError, InputError, agent, tool
+from evalledger.harness.runner import Runner
 
 
 def passes(t):
@@ -269,6 +270,44 @@ def test_ctrl_c_keeps_finished_trials_and_the_gate_refuses_the_run(project, monk
     report = project.cli("report", "r", "--json")
     assert (report["trials"], report["planned"], report["finished"]) == (3, 10, False)
     assert "unfinished (3 of 10 trials)" in project.cli("gate", "r", "r", code=2)
+
+
+def test_sigterm_tears_down_as_ctrl_c_does(project, monkeypatch):
+    world = """
+    from evalledger import environment
+
+    @environment
+    def world(trial):
+        open("up", "w").close()
+        yield
+        os.remove("up")
+"""
+    agent = STUCK_AGENT.replace("@agent(", "@agent(environment=world, ")
+    project.write("a.py", agent.replace("calls = []", f"calls = []{world}"))
+    project.suite()
+    monkeypatch.setenv("ALLOWED", "0")
+    process, deadline = project.start(*RUN_STUCK, "--tools", "live"), time.monotonic() + 60
+    while not (project.folder / "up").exists():
+        assert time.monotonic() < deadline and process.poll() is None
+        time.sleep(0.05)
+    time.sleep(0.1)
+
+    process.terminate()
+
+    assert "--resume" in process.communicate(timeout=20)[1] and process.returncode == 130
+    assert not (project.folder / "up").exists()
+
+
+def test_a_runner_plays_in_several_parts(project, monkeypatch):
+    whole = Runner.play
+
+    def in_parts(runner, jobs, count, progress):
+        for job in jobs:
+            whole(runner, [job], 1, progress)
+
+    monkeypatch.setattr(Runner, "play", in_parts)
+
+    assert project.run(evalledger.command_agent("true"), k=2).trials == 2
 
 
 def test_a_run_killed_twice_resumes_to_exactly_its_trials(project, monkeypatch):
