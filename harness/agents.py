@@ -36,11 +36,6 @@ def as_json(value: Any) -> bytes:
     return msgspec.json.encode(value, enc_hook=_plain)
 
 
-class InfrastructureError(Exception):
-    """Raise this where a provider, a sandbox or a service broke. It says nothing about the agent:
-    the trial is tried again, and then counted as errored."""
-
-
 class UnknownTool(LookupError):
     """The agent asked for a tool that it does not have."""
 

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import httpx
 
-from evalledger.harness.agents import InfrastructureError
 from evalledger.harness.config import Config
 from evalledger.harness.freshness import is_stale
 from evalledger.harness.interrupts import interruptible
@@ -20,6 +19,7 @@ from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.steps import ToolCall
 from evalledger.ledger.values import decode, dumps, encode
 from evalledger.replay.answers import Comparer, answer_of
+from evalledger.replay.breakage import InfrastructureError
 from evalledger.replay.chores import drive, resolved
 from evalledger.replay.context import Inside, Strand, TrialStopped, within
 from evalledger.replay.http_calls import Request, Response, effect_of, request_of, result_of

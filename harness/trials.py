@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evalledger.harness.agents import InfrastructureError, Trial
+from evalledger.harness.agents import Trial
 from evalledger.harness.config import Config
 from evalledger.identity.loading import describe_error
 from evalledger.identity.reads import current_watcher
@@ -15,9 +15,9 @@ from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import ModelCall, Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
 from evalledger.ledger.values import TooDeep, encode, snapshot
-from evalledger.models.faults import fault_of_error
+from evalledger.replay.breakage import Broken
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
-from evalledger.replay.session import Broken, Session
+from evalledger.replay.session import Session
 from evalledger.replay.staleness import ChangedAnswer
 
 _WRONG_LOOP = re.compile("Event loop is closed|(attached|bound) to a different (event )?loop")
@@ -60,14 +60,6 @@ class Played:
     stops_run: Exception | None = None  # Raised once this trial is stored.
 
 
-def _is_infrastructure(error: BaseException | None) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_infrastructure, error.exceptions))
-    return isinstance(error, InfrastructureError) or (
-        error is not None and _is_infrastructure(error.__cause__)
-    )
-
-
 class Play:
     """Enter it, call the agent with `trial`, and set `output`. Only what must end the whole run
     gets out of the block."""
@@ -105,17 +97,13 @@ class Play:
         return True
 
     def _blame(self, error: BaseException) -> None:
-        session, fault = self.session, fault_of_error(error)
-        if fault and fault.kind == "fatal":
-            session.fatal = InputError(fault.message)
-        elif isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
+        session = self.session
+        if isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
             session.fatal = InputError(
                 f"The agent shares a client between event loops ({describe_error(error)}), which "
                 "says nothing of how good it is. Make it an `async def`, so its trials share one."
             )
-        elif fault or _is_infrastructure(error):
-            session.broken = Broken(describe_error(error), wait_s=fault and fault.wait_s)
-        else:
+        elif not session.note_breakage(error):
             session.failure = describe_error(error)
 
     @property

@@ -146,6 +146,7 @@ class CatchUp:
             try:
                 result = yield from resolved(call.callee.invoke(arguments), served.loop)
             except Exception as raised:
+                session.tool_raised(raised)
                 error = capture(raised)
         for context, view in present:
             context.restore(view)

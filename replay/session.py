@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from msgspec import Raw
 
@@ -15,8 +15,8 @@ from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.steps import Catalog, ModelCall, Step, StoredReply, ToolCall
 from evalledger.ledger.values import snapshot
-from evalledger.models.faults import fault_of_error
 from evalledger.replay.belongings import Belongings
+from evalledger.replay.breakage import Broken, breakage_behind
 from evalledger.replay.calls import IMMUTABLE, Call, Callee, Source
 from evalledger.replay.chores import Chores, drive, drive_async
 from evalledger.replay.context import Strand, TrialStopped, refuse_stray
@@ -29,15 +29,6 @@ if TYPE_CHECKING:
     from evalledger.replay.retrace import Retrace
 
 T = TypeVar("T")
-
-
-class Broken(NamedTuple):
-    """A provider, a sandbox or an environment broke."""
-
-    cause: str
-    may_retry: bool = True
-    wait_s: float | None = None
-    abandons: bool = False  # The trial is left for a resume.
 
 
 class Session:
@@ -110,11 +101,23 @@ class Session:
         self.broken = self.broken or Broken(cause, may_retry, None, abandons)
         self.stop()
 
+    def note_breakage(self, error: BaseException) -> bool:
+        """Whether the error ends the trial without saying anything of the agent."""
+        found = breakage_behind(error)
+        if isinstance(found, Broken):
+            self.broken = self.broken or found
+        elif found:
+            self.fatal = self.fatal or found
+        return found is not None
+
+    def tool_raised(self, error: BaseException) -> None:
+        """What broke under a tool is no answer: the agent must not see it, nor a replay."""
+        if not self.closed and self.note_breakage(error):
+            self.stop()
+
     def provider_failed(self, error: Exception) -> NoReturn:
         """For a model call that evalledger itself made."""
-        fault = fault_of_error(error)
-        if fault and fault.kind == "fatal":
-            self.abort(InputError(fault.message))
+        self.note_breakage(error)
         self.break_off(describe_error(error))
 
     def abort(self, error: Exception) -> NoReturn:
@@ -227,6 +230,8 @@ class Session:
                 self.abort(InputError(f"Tool {call.name}: {problem}"))
             if not self.closed:
                 self.steps.append(step)
+            if error is not None:
+                self.tool_raised(error)
 
     def catalog(self, server: str, version: str | None, fetch: Callable[[], Any]) -> Chores[Any]:
         """What an MCP server says of itself. `fetch` asks the real one, and may be async."""

@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     )
     from evalledger.graders.trajectory import CannotGrade, Trajectory
     from evalledger.harness.agents import (
-        InfrastructureError,
         Trial,
         UnknownTool,
         agent,
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
     from evalledger.ledger.steps import Message, ModelCall, ToolCall
     from evalledger.ledger.tasks import Task
     from evalledger.replay.adopting import adopt
+    from evalledger.replay.breakage import InfrastructureError
     from evalledger.replay.environments import environment
     from evalledger.replay.mcp_servers import mcp_server
     from evalledger.replay.tools import tool
@@ -149,7 +149,7 @@ _MODULES = {
         "step_budget",
     ],
     "graders.trajectory": ["CannotGrade", "Trajectory"],
-    "harness.agents": ["InfrastructureError", "Trial", "UnknownTool", "agent", "current_trial"],
+    "harness.agents": ["Trial", "UnknownTool", "agent", "current_trial"],
     "harness.commands": ["command_agent"],
     "harness.ready": ["tool_agent"],
     "ledger.errors": ["InputError", "StoreError"],
@@ -157,6 +157,7 @@ _MODULES = {
     "ledger.steps": ["Message", "ModelCall", "ToolCall"],
     "ledger.tasks": ["Task"],
     "replay.adopting": ["adopt"],
+    "replay.breakage": ["InfrastructureError"],
     "replay.environments": ["environment"],
     "replay.mcp_servers": ["mcp_server"],
     "replay.tools": ["tool"],
