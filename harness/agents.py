@@ -129,9 +129,10 @@ class Trial:
         session = self._session
         last = next((s for s in reversed(session.steps) if isinstance(s, ModelCall)), ModelCall())
         if last.latency_ms is None or tokens != [last.input_tokens, last.output_tokens]:
-            session.add(ModelCall(model and str(model), tokens[0], tokens[1], cost))
+            session.add(call := ModelCall(model and str(model), tokens[0], tokens[1], cost))
+            session.paid.append(call)
             if session.network.budget:
-                session.network.budget.charge(cost, f"a call to {model or 'a model'}")
+                session.network.budget.charge_call(cost, call.model)
 
     def _served(self) -> dict[str, tuple["Proxy", dict[str, Any]]]:
         """The tools of the agent's MCP servers, by name."""

@@ -12,8 +12,10 @@ from evalledger.harness.shared_world import SharedWorld, as_stored
 from evalledger.harness.trials import Job, Play, Played
 from evalledger.harness.workers import Finished, Script, Turn
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, usage
+from evalledger.ledger.events import AttemptErrored, TrialEnded
+from evalledger.ledger.runs import Run, of_run, trial_ended
 from evalledger.ledger.scores import TrialRow
+from evalledger.ledger.spending import NOTHING, Spent, spent_by
 from evalledger.ledger.steps import ModelCall, Transcript
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import frozen, loads_packed
@@ -46,7 +48,22 @@ class Attempts:
         self._open: set[Session] = set()
         never_reset = plan.shares_a_world and not plan.config.agent.environment
         self._world = SharedWorld(self._config.toolbox) if never_reset else None
+        self._spent: dict[Place, Spent] = {}  # In the attempts that are stored.
+        for *_, envelope in ledger.events(of_run(run.id, AttemptErrored)):
+            if isinstance(envelope.event, AttemptErrored):
+                self._note_spent(envelope.event)
         self.stopped: str | None = None
+
+    def _note_spent(self, event: AttemptErrored | TrialEnded) -> None:
+        """Each event has the totals so far, so the one with the most calls has all."""
+        place = event.task_id, event.index
+        if event.model_calls > self._spent.get(place, NOTHING).model_calls:
+            self._spent[place] = spent_by(event)
+
+    def _spent_before(self, job: Job) -> Spent:
+        if job.continues:
+            self._note_spent(trial_ended(self._ledger, job.continues.trial))
+        return self._spent.get((job.task.id, job.index), NOTHING)
 
     def wind_up(self) -> None:
         """Those that are still going on."""
@@ -83,7 +100,7 @@ class Attempts:
             if not calls and not budget.spent:
                 budget.charge(None, "a trial in which no model call could be seen")
         finally:
-            budget.end(usage(Transcript(), calls)["cost_usd"])
+            budget.end([call.cost_usd for call in calls])
 
     def _attempts(self, job: Job, paid_for: list[ModelCall]) -> Script:
         plan = self._plan
@@ -91,11 +108,11 @@ class Attempts:
             cause = "The run stopped after this trial's first live write, which must not repeat."
             yield self._finished(Played(job, "errored", Transcript(), cause, None))
             return
+        spent = self._spent_before(job)
         for failures in range(plan.network.retries + 1):
             session, played = yield from self._attempt(job)
-            paid_for += session.unanswered
-            played.earlier_calls = list(paid_for)
-            paid_for += [step for step in played.transcript.steps if type(step) is ModelCall]
+            paid_for += session.paid
+            spent = played.spent = spent.plus(session.paid)
             broken = session.broken if played.outcome == "errored" else None
             may_repeat = plan.config.agent.environment or not played.wrote
             if not broken or not may_repeat or played.stops_run:

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +17,9 @@ from evalledger.identity.programs import Program, callers_folder, portable, text
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.values import value_hash
+from evalledger.models.calling import TIMEOUT_S
 from evalledger.replay.context import Inside, within
+from evalledger.replay.model_capture import hanging
 from evalledger.replay.spelling import parse
 from evalledger.replay.tools import names
 
@@ -104,11 +105,15 @@ class Launch:
         task |= {"seed": trial.seed, "input": trial.input, "prompt": trial._agent.prompt}
         endpoint = session.own(Endpoint)
         endpoint.services, endpoint.is_a_proxy = self._command.services, not self._is_sandboxed
-        deadline, is_late = time.monotonic() + self._command.time_limit_s - session.paused_s, False
+        limit_s, is_late = self._command.time_limit_s, False
+        long_s = min(limit_s / 2, TIMEOUT_S)
 
         def stopped() -> bool:
             nonlocal is_late
-            is_late = not session.pauses and time.monotonic() - session.paused_s > deadline
+            is_late = session.own_seconds() > limit_s
+            # Looked for at once, since the calls end with the process.
+            if is_late and not session.closed and (fault := hanging(session.captures, long_s)):
+                session.break_off(f"{fault} The time limit passed meanwhile.")
             return is_late or session.closed
 
         # Not trial.workdir: its files are part of every key, and these are the agent's scratch.

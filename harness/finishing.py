@@ -13,6 +13,7 @@ from evalledger.ledger.events import (
 )
 from evalledger.ledger.runs import Run, trial_event
 from evalledger.ledger.secrets import Scrubber
+from evalledger.ledger.spending import spent_by
 from evalledger.ledger.steps import ModelCall
 from evalledger.ledger.store import Payloads
 from evalledger.ledger.tasks import name_problem
@@ -46,7 +47,7 @@ class Finisher:
             payloads,
             played.transcript,
             played.cause,
-            played.earlier_calls,
+            played.spent,
             outcome=played.outcome,
             seed=job.seed,
             latency_ms=played.latency_ms,
@@ -60,7 +61,8 @@ class Finisher:
         ]
         events += self._new_snapshots(played)
         if played.is_an_attempt and ended.cause:
-            events.append(AttemptErrored(cause=ended.cause, transcript=ended.transcript, **place))
+            fields = place | spent_by(ended)._asdict()
+            events.append(AttemptErrored(cause=ended.cause, transcript=ended.transcript, **fields))
         else:
             events.append(ended)
         if played.outcome == "completed" and played.recordable:

@@ -70,5 +70,5 @@ class Sessions:
             catch_up = CatchUp(session, live, self._turn) if live else None
             session.source = Replay(session, cursor, catch_up)
         if job.continues:
-            session.retrace = Retrace(session, job.continues.transcript)
+            session.retrace = Retrace(session, job.continues.transcript, job.continues.latency_ms)
         return session, live

@@ -1,7 +1,6 @@
 """Playing one attempt at one trial, and saying how it ended."""
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,11 +11,13 @@ from evalledger.identity.loading import describe_error
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.steps import ModelCall, Outcome, Transcript
+from evalledger.ledger.spending import Spent
+from evalledger.ledger.steps import Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
 from evalledger.ledger.values import TooDeep, encode, snapshot
 from evalledger.replay.breakage import Broken
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
+from evalledger.replay.model_capture import unmended
 from evalledger.replay.session import Session
 from evalledger.replay.staleness import ChangedAnswer
 
@@ -55,7 +56,7 @@ class Played:
     recordable: bool = False
     is_an_attempt: bool = False  # The trial has not ended with it.
     retried_calls: Sequence[str] = ()
-    earlier_calls: Sequence[ModelCall] = ()  # That are in no step, but were paid for too.
+    spent: Spent | None = None  # By the trial so far, earlier attempts included.
     changed: Sequence[ChangedAnswer] = ()
     stops_run: Exception | None = None  # Raised once this trial is stored.
 
@@ -78,13 +79,12 @@ class Play:
             current_strand.set(Strand(self.session, [])),
             current_watcher.set(self._config.code.watcher),
         )
-        self._began = time.perf_counter()
+        self.session.set_clock(0)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         session = self.session
-        took = time.perf_counter() - self._began - session.paused_s
-        self._latency_ms = round(max(took, 0) * 1000, 3)
+        self._latency_ms = round(session.own_seconds() * 1000, 3)
         current_strand.reset(self._tokens[0])
         current_watcher.reset(self._tokens[1])
         was_stopped, session.closed = session.closed, True
@@ -92,8 +92,6 @@ class Play:
             return False
         if error is not None and not was_stopped:
             self._blame(error)
-        if session.provider_fault and not was_stopped:  # The agent went on without its answer.
-            session.broken = session.broken or Broken(session.provider_fault)
         return True
 
     def _blame(self, error: BaseException) -> None:
@@ -119,6 +117,9 @@ class Play:
             session.failure = session.failure or describe_error(problem)
         if session.fatal or strays:
             raise session.fatal or strays[0]
+        if session.captures and (fault := unmended(session.captures)):
+            # Whatever came next, a failure or a miss too, came of half a reply.
+            session.broken, session.missed = session.broken or Broken(fault), None
         outcome: Outcome = "completed"
         cause, failure = None, session.failure
         if session.missed:

@@ -68,6 +68,10 @@ class AttemptErrored(Fact, frozen=True, kw_only=True, tag="attempt_errored.v1"):
     index: int
     cause: str
     transcript: str | None = None  # None where only one model call was tried again.
+    model_calls: int = 0  # With the three below: the trial's totals so far, beside a transcript.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
 
 
 class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
@@ -85,6 +89,7 @@ class TrialEnded(Fact, frozen=True, kw_only=True, tag="trial_ended.v1"):
     seed: int | None = None
     steps: int | None = None
     tool_calls: int | None = None
+    model_calls: int = 0  # Those that the three below cover, in all of the trial's attempts.
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None

@@ -1,6 +1,6 @@
 """Finding runs, and reading their tasks and trials."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
@@ -20,6 +20,7 @@ from evalledger.ledger.events import (
 )
 from evalledger.ledger.hashing import short
 from evalledger.ledger.scores import TrialRow
+from evalledger.ledger.spending import NOTHING, Spent
 from evalledger.ledger.steps import ModelCall, ToolCall, Transcript
 from evalledger.ledger.store import Batch, Ledger, Payloads
 from evalledger.ledger.tasks import PinnedTask, Task, name_problem, pin
@@ -159,19 +160,16 @@ def cause_of(ledger: Ledger, trial_id: str) -> str | None:
     return ledger.load(cause, str) if cause else None
 
 
-def _total(values: list[Any]) -> Any:
-    return sum(values) if values and None not in values else None
-
-
-def usage(transcript: Transcript, earlier_calls: Sequence[ModelCall] = ()) -> dict[str, Any]:
-    """Step counts, tokens and cost. A total with an unknown term is unknown."""
-    models = [step for step in (*earlier_calls, *transcript.steps) if type(step) is ModelCall]
+def usage(transcript: Transcript, spent: Spent | None = None) -> dict[str, Any]:
+    """Step counts, tokens and cost: the transcript's own, unless `spent` is given."""
+    spent = spent or NOTHING.plus([step for step in transcript.steps if type(step) is ModelCall])
     return {
         "steps": len(transcript.steps),
         "tool_calls": sum(type(step) is ToolCall for step in transcript.steps),
-        "input_tokens": _total([call.input_tokens for call in models]),
-        "output_tokens": _total([call.output_tokens for call in models]),
-        "cost_usd": _total([call.cost_usd for call in models]),
+        "model_calls": spent.model_calls,
+        "input_tokens": spent.input_tokens,
+        "output_tokens": spent.output_tokens,
+        "cost_usd": spent.cost_usd,
     }
 
 
@@ -179,12 +177,12 @@ def trial_event(
     payloads: Payloads,
     transcript: Transcript | None,
     cause: str | None,
-    earlier_calls: Sequence[ModelCall] = (),
+    spent: Spent | None = None,
     **fields: Any,
 ) -> TrialEnded:
     """Add a trial's payloads, and return the event that names them."""
     found: dict[str, str] = {}
     if transcript is not None:
-        fields.update(usage(transcript, earlier_calls), transcript=payloads.put(transcript, found))
+        fields.update(usage(transcript, spent), transcript=payloads.put(transcript, found))
         fields["failed"] = transcript.failure is not None and fields["outcome"] == "completed"
     return TrialEnded(cause=None if cause is None else payloads.put(cause, found), **fields)

@@ -75,7 +75,7 @@ def _chat_call(draft: Draft, piece: Json, streamed: bool) -> None:
 
 def _chat(draft: Draft, data: Json) -> None:
     draft.snapshot = data.get("model") or draft.snapshot
-    draft.finished |= data.get("done") is True
+    draft.finished |= data.get("done") is True or "amazon-bedrock-invocationMetrics" in data
     tier = draft.counts["tier"] = data.get("service_tier") or draft.counts.get("tier")
     if counts := data.get("usage") or dig(data, "x_groq", "usage"):
         draft.usage = usage.from_openai(counts, tier)
@@ -115,6 +115,7 @@ def _responses(draft: Draft, data: Json) -> None:
             draft.finished = True
     response = data.get("response") or data
     draft.snapshot = response.get("model") or draft.snapshot
+    draft.finished |= data.get("status") in ("completed", "incomplete")  # Not streamed after all.
     if response.get("output"):  # The last event repeats everything.
         draft.text, draft.calls = [], []
         for index, item in enumerate(response["output"]):
@@ -135,12 +136,14 @@ def _messages(draft: Draft, data: Json) -> None:
     if counts := message.get("usage"):  # Running totals, of which an event may give only some.
         draft.counts |= {key: value for key, value in counts.items() if value is not None}
         draft.usage = usage.from_anthropic(draft.counts)
-    draft.finished |= bool(dig(data, "delta", "stop_reason")) or data.get("type") == "message_stop"
+    stop = dig(data, "delta", "stop_reason") or data.get("stop_reason")
+    draft.finished |= bool(stop) or data.get("type") == "message_stop"
 
 
 def _gemini(draft: Draft, data: Json) -> None:
     draft.snapshot = data.get("modelVersion") or draft.snapshot
     draft.usage = usage.from_gemini(data.get("usageMetadata") or {}) or draft.usage
+    draft.finished |= bool(dig(data, "promptFeedback", "blockReason"))
     for candidate in data.get("candidates", [])[:1]:
         draft.finished |= bool(candidate.get("finishReason"))
         draft.unpriced |= bool(candidate.get("groundingMetadata"))
@@ -161,7 +164,7 @@ def _converse(draft: Draft, data: Json) -> None:
     draft.extend_call(index, dig(data, "delta", "toolUse", "input"))
     if counts := data.get("usage"):
         draft.usage = usage.from_bedrock(counts, dig(data, "serviceTier", "type"))
-        draft.finished = True
+    draft.finished |= bool(counts or data.get("stopReason"))
 
 
 def _ollama(draft: Draft, data: Json) -> None:
@@ -177,13 +180,13 @@ def _cohere(draft: Draft, data: Json) -> None:
     holder = data.get("delta") or data.get("response") or data
     if counts := dig(holder, "usage", "billed_units") or dig(holder, "meta", "billed_units"):
         draft.usage = usage.from_counts(counts, "input_tokens", "output_tokens")
-        draft.finished = True
+    draft.finished |= bool(counts or holder.get("finish_reason"))
     content = dig(holder, "message", "content") or [data]
     draft.text += [p.get("text") for p in (content if isinstance(content, list) else [content])]
 
 
 def _embeddings(draft: Draft, data: Json) -> None:
-    draft.snapshot = data.get("model")
+    draft.snapshot, draft.finished = data.get("model"), True
     draft.usage = usage.from_openai(data.get("usage") or {}, None, generates=False)
 
 

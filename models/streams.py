@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_FINISH = re.compile(rb'"finish_reason":\s*"\w')
+_DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+_OVERLAP = 32  # Bytes. Either mark may be split between two chunks.
 _SSE_START = re.compile(rb"\s*(data|event|id|retry)?:")
 
 
@@ -92,3 +95,22 @@ class UsageChunkFilter:
         if not isinstance(event, dict) or event.get("choices") or event.get("error"):
             return text
         return b"" if event.get("usage") else text
+
+
+class EndHolder:
+    """Holds back a chat from its finish reason to its end: code often leaves a stream there, and
+    the usage comes after it."""
+
+    def __init__(self) -> None:
+        self._held = self._last = b""
+        self._holds = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        seen = self._last + chunk
+        self._held, self._last = self._held + chunk, seen[-_OVERLAP:]
+        self._holds = bool(self._holds or _FINISH.search(seen)) and not _DONE.search(seen)
+        return b"" if self._holds else self.flush()
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held

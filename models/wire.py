@@ -2,11 +2,12 @@
 
 from evalledger.models.asking import Asked, model_request, with_usage
 from evalledger.models.replies import Reply, read_reply
-from evalledger.models.streams import UsageChunkFilter
+from evalledger.models.streams import EndHolder, UsageChunkFilter
 from evalledger.models.usage import Usage
 
 __all__ = [
     "Asked",
+    "EndHolder",
     "Reply",
     "Usage",
     "UsageChunkFilter",

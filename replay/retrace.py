@@ -21,15 +21,17 @@ def obstacle(transcript: Transcript) -> str | None:
     if not any(isinstance(step, ToolCall) and step.source == "missed" for step in steps):
         return "it did not stop at a call that could be made live."
     if any(reply.body is None for reply in transcript.replies):
-        return "one of its model replies was cut short or held a credential, so was not stored."
+        return "a model reply was cut short, was no text or held a credential, so was not stored."
     if sum(isinstance(step, ModelCall) for step in steps) > len(transcript.replies):
         return "it made a model call that evalledger did not see, so the reply was not stored."
     return None
 
 
 class Retrace:
-    def __init__(self, session: "Session", transcript: Transcript) -> None:
-        self._session = session
+    def __init__(
+        self, session: "Session", transcript: Transcript, latency_ms: float | None
+    ) -> None:
+        self._session, self._latency_ms = session, latency_ms
         self._replies = list(transcript.replies)
         self._calls = [
             step
@@ -65,7 +67,10 @@ class Retrace:
 
     def met(self, stored: ToolCall) -> None:
         self._calls.remove(stored)
-        self.reached = self.reached or stored.source == "missed"
+        if stored.source == "missed" and not self.reached:
+            self.reached = True
+            if self._latency_ms is not None:  # The stored replies came at once.
+                self._session.set_clock(self._latency_ms / 1000)
 
     def reply(self, request: str, model: str, branch: Branch) -> StoredReply | None:
         """The reply to this very request; or, as it may hold the time, the next in order."""

@@ -1,9 +1,8 @@
 """The steps of one trial, and the ways in which it can end early."""
 
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from threading import RLock
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -19,8 +18,10 @@ from evalledger.replay.belongings import Belongings
 from evalledger.replay.breakage import Broken, breakage_behind
 from evalledger.replay.calls import IMMUTABLE, Call, Callee, Source
 from evalledger.replay.chores import Chores, drive, drive_async
+from evalledger.replay.clock import Clock
 from evalledger.replay.context import Strand, TrialStopped, refuse_stray
 from evalledger.replay.environments import World
+from evalledger.replay.model_capture import Capture, unmended
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Toolbox
 
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Session:
+class Session(Clock):
     """A trial ends early in one of four ways, each of which holds even if the agent catches
     TrialStopped: a `missed` call, the agent's `failure`, something `broken` around it, or a `fatal`
     error that ends the run."""
@@ -44,10 +45,7 @@ class Session:
     broken: Broken | None = None
     fatal: Exception | None = None
     unrecordable: str | None = None  # Why this trial could never be replayed.
-    provider_fault: str | None = None  # Of the latest model call, if it broke in mid-stream.
     wrote = closed = False
-    paused_s = 0.0  # Time that is not the agent's own.
-    pauses = 0  # Those that are going on.
 
     def __init__(
         self,
@@ -62,7 +60,8 @@ class Session:
         self.catalogs: dict[str, Catalog] = {}
         self.replies: list[StoredReply] = []
         self.retried: list[str] = []  # Why model calls were tried again.
-        self.unanswered: list[ModelCall] = []  # Those that may have been paid for all the same.
+        self.captures: list[Capture] = []
+        self.paid: list[ModelCall] = []  # With calls that got no reply, and without fed ones.
         # Run when the trial has ended, last first. Each may return chores.
         self.cleanups: list[Callable[[], Chores[None] | None]] = []
         self.on_stop: Callable[[], object] = lambda: None
@@ -123,20 +122,6 @@ class Session:
     def abort(self, error: Exception) -> NoReturn:
         self.fatal = self.fatal or error
         self.stop()
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        with self.lock:
-            if not self.pauses:
-                self._paused_at = time.perf_counter()
-            self.pauses += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                if self.pauses == 1:
-                    self.paused_s += time.perf_counter() - self._paused_at
-                self.pauses -= 1
 
     def admit(self) -> None:
         if self.closed:
@@ -232,6 +217,8 @@ class Session:
                 self.steps.append(step)
             if error is not None:
                 self.tool_raised(error)
+            if self.captures and not self.closed and (fault := unmended(self.captures, call)):
+                self.break_off(fault)
 
     def catalog(self, server: str, version: str | None, fetch: Callable[[], Any]) -> Chores[Any]:
         """What an MCP server says of itself. `fetch` asks the real one, and may be async."""

@@ -226,6 +226,11 @@ class Handler(BaseHTTPRequestHandler):
             if fault == "error":
                 whole = content or error_body(529)
                 events = [*events[:2], whole]
+            elif fault == "end":
+                events = events[: len(events) // 2]
+            elif fault == "choice":
+                whole |= {"choices": [{"index": 0, "delta": {}, "finish_reason": "error"}]}
+                events = [*events[:2], whole, "[DONE]"]
             if body.get("stream"):
                 self.send_events(events, named=write is not chat, cut=fault == "cut")
             else:
@@ -277,7 +282,8 @@ class Provider(ThreadingHTTPServer):
 
     def fail(self, status, times=1, retry_after=None, body=None):
         """Queue an HTTP status, or "drop" (no reply), "hang" (none until the test ends), "cut"
-        (half a reply) or "error" (an error event in a stream). `body` is JSON data or raw text."""
+        (half a reply), "end" (half a stream, which then ends cleanly), "error" (an error event in a
+        stream) or "choice" (an error as the finish reason). `body` is JSON data or raw text."""
         self.faults.extend([(status, retry_after, body)] * times)
 
     def answer(self, body):

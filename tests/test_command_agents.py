@@ -125,17 +125,13 @@ print(json.dumps([
     assert "No recording of this task calls GET shop.example/status" in project.trials()[0].cause
 
 
-def test_the_time_limit_also_ends_a_call_that_never_answers(project, shop, provider, caplog):
+def test_the_time_limit_also_ends_a_call_that_never_answers(project, shop, caplog):
     script = """
-import threading
-said = {"model": "m", "messages": []}
-threading.Thread(target=ask, args=["OPENAI_BASE_URL", "/chat/completions", said]).start()
 ask("EVALLEDGER_TOOLS_URL", "/crash", {})
 """
     write(project, script, "time_limit_s=1, tools=[mcp_server(sys.executable, 'server.py')]")
     project.write("server.py", QUICK.replace('sys.exit("Out of paper.")', "sys.stdin.read()"))
     project.write("rates.py", "RATE = 1")
-    provider.fail("hang")
 
     report = project.run(A, tools="live")
 

@@ -87,6 +87,19 @@ def test_a_stream_reaches_the_agent_as_it_comes(project, provider):
     assert arrived[-1] - arrived[0] >= 0.05
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_raw_response_keeps_its_details(project, provider, stream):
+    raw = CHAT.replace("create", "with_raw_response.create")
+    call = f"(got := openai.OpenAI().{raw}, stream={stream}).http_response).read()"
+    after = "said = [got.elapsed.total_seconds(), got.extensions['http_version'].decode()]"
+    provider.delay = 0.02
+
+    project.run(asking(project, call, after=after))
+
+    [(elapsed, version)] = project.outputs()
+    assert elapsed >= 0.02 and version == "HTTP/1.1"
+
+
 def test_a_plain_request_is_a_model_call_only_to_a_named_model_host(project, provider):
     url = f"{provider.url}/v1/chat/completions"
     agent = asking(project, f'requests.post("{url}", json={{"model": "m", "messages": SAID}}).ok')

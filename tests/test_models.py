@@ -224,10 +224,11 @@ def test_text_calls_and_usage_are_read(provider, path, stream):
     provider.snapshot = "m-2025-01-01"
     provider.usage = {"input": 1000, "cached": 800, "output": 500, "reasoning": 400}
     usage = Usage(1000, 500, 800, 400)
-    assert read_reply(*fetch(provider, path, stream)) == ("m-2025-01-01", "Hello.", [], usage, None)
+    said = Reply("m-2025-01-01", "Hello.", [], usage, None)
+    assert read_reply(*fetch(provider, path, stream)) == said
     provider.reply, provider.usage = lambda body: CALLS, None
     calls = [{"name": name, "arguments": arguments} for name, arguments in CALLS]
-    assert read_reply(*fetch(provider, path, stream)) == ("m-2025-01-01", None, calls, None, None)
+    assert read_reply(*fetch(provider, path, stream)) == Reply(said[0], None, calls, None, None)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -237,6 +238,7 @@ def test_a_cut_stream_has_its_whole_usage_or_none(provider, path):
     assert {reply.usage for reply in replies} == {None, Usage(10, 5)}
     assert {reply.text for reply in replies} == {None, "Hel", "Hello."}
     assert not any(reply.error for reply in replies)
+    assert all(reply.is_partial for reply in replies if reply.text != "Hello.")
 
 
 @pytest.mark.parametrize("path", PATHS)
