@@ -95,7 +95,7 @@ async def to_model(
         headers=headers | _credentials(prefix),
     )
     if (asked := model_request(*request, [urlsplit(base).netloc.rpartition("@")[2]])) is None:
-        return refusal(403, "Only model calls are forwarded: a POST of JSON, such as a chat.")
+        return refusal(403, "Only model calls are forwarded, such as the POST of a chat.")
 
     def attempt(body: bytes) -> Chores[httpx.Response]:
         return resolved(client.send(_built(request._replace(body=body)), stream=True))

@@ -45,8 +45,12 @@ _ROUTES = [
     _Route("hosted", _IN_GOOGLE + "(rawPredict|(?P<stream>streamRawPredict))"),
     _Route("converse", _IN_BEDROCK + "converse(?P<stream>-stream)?"),
     _Route("hosted", _IN_BEDROCK + "invoke(?P<stream>-with-response-stream)?"),
+    _Route("media", "/(?P<kind>images/(generations|edits|variations))"),
+    _Route("media", "/(?P<kind>audio/(speech|transcriptions|translations))"),
+    _Route("media", _IN_GOOGLE + "predict"),
     _Route("cohere", "/v[12]/(chat|embed)", "message messages texts inputs images"),
 ]
+_FORM_FIELD = re.compile(rb'; name="(model|stream)"\r\n(?:.+\r\n)*?\r\n([ -~]+)\r\n')
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
 
 
@@ -78,6 +82,12 @@ def _fields(body: bytes) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) else None
 
 
+def _form_fields(body: bytes) -> dict[str, Any]:
+    """Of an upload. There are none where its client has yet to read the files."""
+    found = {name.decode(): value.decode() for name, value in _FORM_FIELD.findall(body)}
+    return found | {"stream": found.get("stream") == "true"}
+
+
 def model_request(
     method: str,
     url: str,
@@ -100,15 +110,18 @@ def model_request(
     if not (listed or provider_at(host) or is_from_sdk(headers)):
         return None
     # Stainless also generates the SDKs of shops and SMS services, so the body must fit too.
-    if (found := _route(parts.path)) is None or (fields := _fields(body)) is None:
+    if (found := _route(parts.path)) is None:
         return None
     route, in_path = found
-    if route.fields and fields.keys().isdisjoint(route.fields.split()):
+    is_upload = route.api == "media" and headers.get("content-type", "").startswith("multipart/")
+    fields = _form_fields(body) if is_upload else _fields(body)
+    if fields is None or (route.fields and fields.keys().isdisjoint(route.fields.split())):
         return None
     deployment = _DEPLOYMENT.search(parts.path)
     model = unquote(deployment[1] if deployment else in_path.get("model") or "")
     if not model and isinstance(fields.get("model"), str):
         model = fields["model"]
+    model = model or in_path.get("kind") or ""
     # A server with one model needs no name for it.
     if not model and route.needs_model and not listed:
         return None

@@ -190,6 +190,11 @@ def _embeddings(draft: Draft, data: Json) -> None:
     draft.usage = usage.from_openai(data.get("usage") or {}, None, generates=False)
 
 
+def _media(draft: Draft, data: Json) -> None:
+    draft.text, draft.finished = [data.get("text")], True
+    draft.usage = usage.from_openai(data.get("usage") or {}, None) or draft.usage
+
+
 READERS: dict[str, Callable[[Draft, Json], None]] = {
     "chat": _chat,
     "responses": _responses,
@@ -199,5 +204,6 @@ READERS: dict[str, Callable[[Draft, Json], None]] = {
     "ollama": _ollama,
     "cohere": _cohere,
     "embeddings": _embeddings,
+    "media": _media,
     "free": _embeddings,
 }

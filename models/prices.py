@@ -92,6 +92,8 @@ def cost_of(
     if (usage := reply.usage) is None:
         return None, None
     price = _own_price(asked, reply, own)
+    if asked.api == "media":  # The table's prices by the token are those of text.
+        return (_dollars(usage, price), price) if price else (None, None)
     if price is None and usage.billed is not None and provider_at(asked.host) in _STATE_THEIR_COST:
         return usage.billed, None
     if usage.unpriced or not (price := price or _list_price(asked, reply.snapshot, usage)):

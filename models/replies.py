@@ -34,6 +34,8 @@ def read_reply(asked: Asked, body: bytes, content_type: str) -> Reply:
     with suppress(ValueError, TypeError):
         found = documents(body, content_type.lower())
     if not found:
+        if asked.api == "media":  # Sound, or plain text.
+            return Reply(None, None, [], None, None)
         if asked.stream and (found is not None or body.lstrip()[:1] in (b"", b"d", b"e", b"[")):
             return Reply(None, None, [], None, None, is_partial=True)
         start = " ".join(body[:200].decode(errors="replace").split())

@@ -166,6 +166,13 @@ def test_well_known_hosts_need_no_sdk(url, body, expected):
     assert (asked.model, asked.stream, asked.api) == expected
 
 
+def test_an_upload_names_its_model_in_a_form():
+    url, fields = "https://api.openai.com/v1/audio/transcriptions", {"model": "whisper-1"}
+    sent = httpx.Request("POST", url, data=fields, files={"file": b"\xff"})
+
+    assert model_request("POST", url, sent.headers, sent.read()).model == "whisper-1"
+
+
 def test_other_requests_are_tools():
     assert not ask("https://shop.test/v1/messages", headers={"user-agent": "python-httpx/0.29"})
     assert not ask("https://api.openai.com.shop.test/v1/chat/completions")

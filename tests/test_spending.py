@@ -75,3 +75,26 @@ def test_a_continued_trial_includes_every_attempt_once(project, provider, fault,
     report = evalledger.continue_run("r")
 
     assert (report.continued, report.cost_usd) == (1, cost)
+
+
+IMAGE = {"data": [], "usage": {"input_tokens": 500_000, "output_tokens": 0}}
+
+
+@pytest.mark.parametrize(
+    ("call", "body", "cost"),
+    [
+        ('images.generate(model="gpt-image-1", prompt="A cat.").data', IMAGE, None),
+        ('images.generate(model="gpt-4o", prompt="A cat.").data', IMAGE, 2),
+        ('audio.speech.create(model="tts-1", voice="ash", input="Hi").content', b"\xff\xfb", None),
+        ('audio.transcriptions.create(model="whisper-1", file=b"x").text', {"text": "Hi"}, None),
+    ],
+)
+def test_images_and_audio_are_live_and_of_unknown_cost_unless_priced(
+    project, provider, call, body, cost
+):
+    provider.fail(200, body=body)
+
+    report = project.run(asking(project, f"openai.OpenAI().{call}", after=CALLS["openai"]))
+
+    assert (report.cost_usd, report.tool_calls, report.agent_failures) == (cost, 0, 0)
+    assert len(provider.requests) == 2
