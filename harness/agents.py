@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import msgspec
 
-from evalledger.harness.users import User
+from evalledger.harness.users import User, UserModel, check_user_model
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Message, ModelCall
 from evalledger.ledger.tasks import Task
@@ -184,7 +184,7 @@ class Agent:
     outside: Sequence[str] = ()
     sampling: dict[str, Any] = field(default_factory=dict)
     environment: Environment | None = None
-    user_model: str | None = None
+    user_model: UserModel | None = None
     servers: Sequence[Server] = ()  # Those among `tools`, once a run has looked at their code.
 
     def __call__(self, trial: Trial) -> Any:
@@ -206,7 +206,7 @@ def agent(
     files: Sequence[str] = (),
     outside: Sequence[str] = (),
     environment: Environment | None = None,
-    user_model: str | None = None,
+    user_model: UserModel | None = None,
     **sampling: Any,
 ) -> Any:
     """Make a function of a trial, sync or async, an agent.
@@ -214,10 +214,13 @@ def agent(
     The settings, with any sampling parameters such as `temperature`, are part of the config hash.
     `files` declares inputs that the agent does not open itself; `outside` names files, globals and
     environment variables that are no input. `user_model` plays the user of a task that has
-    instructions for one.
+    instructions for one: a name, or a dict of litellm's settings.
     """
     if not isinstance(environment, Environment | None):
         raise InputError(f"{environment!r} is not an environment. Decorate it with @environment.")
+    check_user_model(user_model, sampling)
+    if isinstance(user_model, Mapping):  # The order of settings is no part of the config hash.
+        user_model = dict(sorted(user_model.items()))
     for item in tools:
         if tool_of(item) is None and not isinstance(item, McpServer):
             name = getattr(item, "__name__", item)

@@ -1,6 +1,6 @@
 """The person whom an agent serves in a task of several turns: scripted, or played by a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalledger.ledger.errors import InputError
@@ -19,6 +19,24 @@ relevant, not all at once, and make up no fact that the situation does not give 
 nothing more to ask or to wait for, reply with {DONE} and nothing else."""
 
 
+UserModel = str | Mapping[str, Any]  # A name, or litellm's settings with "model" among them.
+
+
+def check_user_model(given: object, sampling: Mapping[str, Any]) -> None:
+    """`sampling` is the agent's own."""
+    name = given.get("model") if isinstance(given, Mapping) else given
+    if given is not None and not (name and isinstance(name, str)):
+        raise InputError(
+            'user_model names no model. Give a name, or settings for litellm: {"model": NAME, ...}.'
+        )
+    if isinstance(given, str) and (own := sorted({"api_base", "base_url"} & sampling.keys())):
+        raise InputError(
+            f"The agent has its own {own[0]}, which the user's calls would not go to. Write "
+            f'user_model={{"model": "{given}", "{own[0]}": ...}}, or just {{"model": "{given}"}} '
+            "for the provider's usual address."
+        )
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value).decode()
 
@@ -30,9 +48,10 @@ class User:
         message: Callable[[str, Any], None],
         opening: Any,
         part: str | list[str] | None,
-        model: str | None,
+        model: UserModel | None,
     ) -> None:
-        self._session, self._message, self._model = session, message, model
+        self._session, self._message = session, message
+        self._model = {"model": model} if isinstance(model, str) else model
         self._lines = iter(part if isinstance(part, list) else ())
         self._heard: list[dict[str, Any]] = []
         if isinstance(part, str):
@@ -67,13 +86,13 @@ class User:
         self._heard.append({"role": "user", "content": text or "(The assistant says nothing.)"})
         token = speaker.set("user")
         try:
-            reply = str(complete(self._model, self._heard).get("content") or "").strip()
+            reply = str(complete(messages=self._heard, **self._model).get("content") or "").strip()
         except Exception as error:  # Whatever went wrong, the agent did not do it.
             self._session.provider_failed(error)
         finally:
             speaker.reset(token)
         if not reply:
-            self._session.break_off(f"{self._model}, which plays the user, said nothing.")
+            self._session.break_off(f"{self._model['model']}, which plays the user, said nothing.")
         self._heard.append({"role": "assistant", "content": reply})
         if DONE in reply:
             self._heard = []

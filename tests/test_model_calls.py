@@ -352,6 +352,19 @@ def test_a_model_plays_the_user_from_instructions_that_the_agent_never_sees(proj
         assert ("You own" in str(request.body)) == (request.body["model"] == "gpt-4o-mini")
 
 
+def test_the_user_has_settings_of_its_own(project, provider):
+    project.suite(user="You own order A1.")
+    provider.reply = lambda body: "[[DONE]]"
+    own = f'api_base="{provider.url}/agent", user_model='
+    with pytest.raises(InputError, match='Write user_model={"model": "openai/m", "api_base"'):
+        project.run(ready(project, own + '"openai/m"'), tools="live")
+
+    user = {"model": "openai/m", "api_base": f"{provider.url}/user"}
+    project.run(ready(project, f"{own}{user}"), tools="live")
+
+    assert [request.path.split("/")[1] for request in provider.requests] == ["agent", "user"]
+
+
 def test_an_agent_on_a_real_local_model_records_replays_and_is_graded(project, local_model, shop):
     project.write(
         "a.py",
