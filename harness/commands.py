@@ -13,7 +13,8 @@ from evalledger.harness.agents import Agent, Tools, Trial, agent, as_json
 from evalledger.harness.processes import STDOUT_LIMIT, Ended, run_process
 from evalledger.harness.sandbox import Sandbox, SandboxFailed, check_sandbox
 from evalledger.identity.places import project_root
-from evalledger.identity.programs import Program, callers_folder, portable, texts_of, words_of
+from evalledger.identity.programs import Program, callers_folder, texts_of, words_of
+from evalledger.identity.settings import portable
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.values import value_hash

@@ -9,16 +9,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from evalledger.identity.files import content, scratch_folders
+from evalledger.identity.files import content
 from evalledger.identity.imports import SCRIPTS, is_installed, module_files, with_imports
 from evalledger.identity.places import owner_of_file
+from evalledger.identity.settings import portable, portable_settings, portable_value
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.secret_shapes import STAND_IN, is_secret_name
-from evalledger.ledger.secrets import scrub_text
 from evalledger.ledger.values import value_hash
-
-_OF_THE_MACHINE = frozenset({"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"})
 
 
 def callers_folder() -> Path:
@@ -44,29 +41,6 @@ def texts_of(given: Any, what: str) -> dict[str, str]:
         if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
             raise InputError(f"{name} in {what}= is a {type(value).__name__}. Give text.")
     return {name: os.fspath(value) for name, value in (given or {}).items()}
-
-
-def _is_secret(name: str) -> bool:
-    name = name.lstrip("-").replace("-", "_")
-    return is_secret_name(name) or name.lower() in ("authorization", "cookie")
-
-
-def portable(text: str, root: Path | None = None) -> str:
-    """Without credentials, and without what differs between checkouts or trials."""
-    for folder in scratch_folders.copy():
-        text = text.replace(str(folder), "<trial.workdir>")
-    if root and root != root.parent:
-        text = re.sub(re.escape(str(root)) + r"(?![\w.-])", ".", text)
-    text = re.sub(r"([\w-]+=)[^&\s]*", lambda m: m[1] if _is_secret(m[1][:-1]) else m[0], text)
-    return STAND_IN.sub("", scrub_text(text))
-
-
-def portable_settings(settings: Mapping[str, str], root: Path | None = None) -> dict[str, str]:
-    return {
-        name: portable(value, root)
-        for name, value in sorted(settings.items())
-        if not _is_secret(name) and name not in _OF_THE_MACHINE
-    }
 
 
 def _matching(pattern: str, folder: Path) -> list[Path]:
@@ -144,8 +118,10 @@ class Program:
                 yield self._label(path)
             elif before is None:
                 yield re.sub(r"^(python)[\d.]*(\.exe)?$", r"\1", os.path.basename(word))
-            elif not (before.startswith("-") and "=" not in before and _is_secret(before)):
+            elif not before.startswith("-") or "=" in before or word.startswith("--"):
                 yield portable(word, self.root)
+            elif (value := portable_value(before, word, self.root)) is not None:
+                yield value
 
     def check_unchanged(self) -> None:
         for path, part in self.files.items():

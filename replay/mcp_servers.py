@@ -6,14 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalledger.identity.places import project_root
-from evalledger.identity.programs import (
-    Program,
-    callers_folder,
-    portable,
-    portable_settings,
-    texts_of,
-    words_of,
-)
+from evalledger.identity.programs import Program, callers_folder, texts_of, words_of
+from evalledger.identity.settings import portable, portable_settings
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.values import value_hash

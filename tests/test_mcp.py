@@ -267,13 +267,13 @@ async def support(trial):
 
 
 def test_a_credential_is_no_part_of_a_servers_version(project):
-    server = 'mcp_server(sys.executable, "server.py", "--token", "one", env={"DESK_KEY": "one"})'
+    server = 'mcp_server(sys.executable, "server.py", "--secret", "one", env={"API_KEY": "one"})'
     write(project, f"desk = {server}" + DECLARED)
     project.run(A, tools="record")
 
     project.edit("a.py", '"one"', '"another"')
     rotated = project.run(A)
-    project.edit("a.py", '"DESK_KEY"', '"CURRENCY"')
+    project.edit("a.py", '"API_KEY"', '"TENANT_KEY"')
 
     assert (rotated.unreplayable, project.run(A).unreplayable) == (0, 1)
 

@@ -356,7 +356,7 @@ def test_the_user_has_settings_of_its_own(project, provider):
     project.suite(user="You own order A1.")
     provider.reply = lambda body: "[[DONE]]"
     own = f'api_base="{provider.url}/agent", user_model='
-    with pytest.raises(InputError, match='Write user_model={"model": "openai/m", "api_base"'):
+    with pytest.raises(InputError, match=r'Write user_model=."model": "openai/m", "api_base"'):
         project.run(ready(project, own + '"openai/m"'), tools="live")
 
     user = {"model": "openai/m", "api_base": f"{provider.url}/user"}
