@@ -52,7 +52,7 @@ class Command:
 class Launch:
     """A command, with its code as it is at the start of a run."""
 
-    def __init__(self, command: Command, is_sandboxed: bool) -> None:
+    def __init__(self, command: Command, is_sandboxed: bool, outside: Sequence[str]) -> None:
         self._command, self._is_sandboxed, home = command, is_sandboxed, command.home
         if is_sandboxed:
             check_sandbox()
@@ -63,6 +63,7 @@ class Launch:
             command.variables,
             command.files,
             with_data=True,
+            outside=names(outside),
         )
         settings = {name: portable(url) for name, url in command.services.items()}
         self.parts = self.program.parts | {

@@ -37,7 +37,7 @@ def _launch_of(agent: Agent, sandbox: SandboxKind | None) -> "Launch | None":
     commands = sys.modules.get("evalledger.harness.commands")  # Other agents need not import it.
     if commands and isinstance(agent.function, commands.Command):
         import_module("evalledger.harness.endpoint")  # Or it would count as a trial's latency.
-        launch: Launch = commands.Launch(agent.function, sandbox is not None)
+        launch: Launch = commands.Launch(agent.function, sandbox is not None, agent.outside)
         return launch
     if sandbox:
         raise InputError(
@@ -133,7 +133,7 @@ class Config:
             if Path(path).resolve() in self._in_sandbox:
                 raise InputError(
                     f"{path} is among the agent's files, so it could read how it is graded. Leave "
-                    "it out of the command, of the script's imports and of files=."
+                    "it out of the command and of files=, and have no script import or name it."
                 )
 
     def check_unchanged(self) -> None:

@@ -3,19 +3,28 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from glob import glob
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from evalledger.identity.files import content
-from evalledger.identity.imports import SCRIPTS, is_installed, module_files, with_imports
+from evalledger.identity.imports import (
+    SCRIPTS,
+    entry_points,
+    is_installed,
+    module_files,
+    with_imports,
+)
 from evalledger.identity.places import owner_of_file
 from evalledger.identity.settings import portable, portable_settings, portable_value
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.values import value_hash
+
+_NO_INPUT = re.compile(r"\.evalledger|\.git|\.env.*")
+_JOINED_FOLDERS = 2  # As in `join(here, "data", "prompts", "system.txt")`.
 
 
 def callers_folder() -> Path:
@@ -57,7 +66,8 @@ def _matching(pattern: str, folder: Path) -> list[Path]:
 
 class Program:
     """Paths in `command` and `patterns` start at `folder`. A file that the command names and that
-    is no script counts only `with_data`: a server's may be the database that it changes."""
+    is no script counts only `with_data`: a server's may be the database that it changes. The same
+    goes for a project file that a script names, unless that is `outside`."""
 
     def __init__(
         self,
@@ -68,8 +78,11 @@ class Program:
         patterns: Sequence[str] = (),
         *,
         with_data: bool = False,
+        outside: Sequence[str] = (),
     ) -> None:
         self._folder, self.root, self._with_data = folder, root, with_data
+        self._data: set[Path] = set()  # What scripts name.
+        self._outside = [(folder / name).resolve() for name in outside]
         listed = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
         self.searched = searched = [
             folder,
@@ -88,7 +101,9 @@ class Program:
         ]
         declared = [path for pattern in patterns for path in _matching(pattern, folder)]
         starts = [*named, *(self._own(piece, False) for piece in inner), *self.modules, *declared]
-        paths = with_imports(filter(None, starts), searched, root)
+        starts += [path for word in {*command[1:], *inner} for path in self._entry_points(word)]
+        named_by = self._named_by if with_data else None
+        paths = with_imports(filter(None, starts), searched, root, named_by)
         self.files = {path: content(path) for path in sorted(paths)}
         self.name = " ".join(self._spelt(command, named))
         settings = portable_settings(variables, root)
@@ -108,6 +123,31 @@ class Program:
         counts = path.suffix in SCRIPTS or (in_project and (is_program or self._with_data))
         return path if counts else None
 
+    def _entry_points(self, word: str) -> list[Path]:
+        found = entry_points(self._folder / word) if word and "\0" not in word else []
+        return [path for path in found if path.resolve().is_relative_to(self.root)]
+
+    def _is_input(self, path: Path) -> bool:
+        return (
+            path.is_relative_to(self.root)
+            and not any(map(_NO_INPUT.fullmatch, path.relative_to(self.root).parts))
+            and not any(map(path.is_relative_to, self._outside))
+        )
+
+    def _named_by(self, script: Path, texts: Iterable[str]) -> set[Path]:
+        """From the script's folder, from one above it, or from a folder that it names too."""
+        names = {name for text in texts for name in (text, text.lstrip("/")) if name.isprintable()}
+        folders = {self._folder, script.parent, *filter(self._is_input, script.parents)}
+        seen: set[Path] = set()
+        for _ in range(_JOINED_FOLDERS + 1):
+            paths = (os.path.join(folder, name) for folder in folders for name in names)
+            real = {Path(path).resolve() for path in paths if os.path.exists(path)}
+            seen |= folders
+            folders = set(filter(Path.is_dir, new := set(filter(self._is_input, real)) - seen))
+            seen |= new
+        self._data |= (files := set(filter(Path.is_file, seen)))
+        return files
+
     def _label(self, path: Path) -> str:
         inside = path.is_relative_to(self.root)
         return path.relative_to(self.root).as_posix() if inside else path.name
@@ -126,7 +166,10 @@ class Program:
     def check_unchanged(self) -> None:
         for path, part in self.files.items():
             if content(path).hash != part.hash:
+                is_data = path in self._data
+                name = os.path.relpath(path, self._folder)
+                way_out = f"; or, if it is no input, add outside=[{name!r}]" if is_data else ""
                 raise InputError(
                     f"{self._label(path)} changed while `{self.name}` was in use, so the results "
-                    "would mix two versions. Start again."
+                    f"would mix two versions. Start again{way_out}."
                 )

@@ -3,6 +3,7 @@
 import pytest
 from providers import KEY
 
+from evalledger import InputError
 from evalledger.identity.programs import Program
 from evalledger.ledger.definitions import Definition
 
@@ -49,3 +50,58 @@ def test_a_random_value_under_an_ordinary_name_counts(tmp_path):
     one, other = (identity(tmp_path, "run", "--commit", digit * 40) for digit in "ab")
 
     assert one.hash != other.hash
+
+
+def files_of(project, command, **options):
+    root = project.folder.resolve()
+    program = Program(command.split(), root, root, {}, **options)
+    return {path.relative_to(root).as_posix() for path in program.files}
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("node agent", {"agent/index.js": 'require("./lib")', "agent/lib.js": ""}),
+        ("node agent", {"agent/package.json": '{"main": "src/go"}', "agent/src/go.js": ""}),
+        ("node agent", {"agent.js": ""}),
+        ("python agent", {"agent/__main__.py": ""}),
+    ],
+)
+def test_a_named_folder_counts_by_its_entry_point(project, command, files):
+    for name, text in (files | {"agent/other.js": ""}).items():
+        project.write(name, text)
+
+    assert files_of(project, command) == set(files)
+
+
+@pytest.mark.parametrize(
+    ("script", "text"),
+    [
+        ("a.js", 'join(__dirname, "..", "data", "rules.md"); read(`${__dirname}/prompt.txt`)'),
+        ("a.py", 'HERE.parent / "data" / "rules.md"; f"{HERE}/prompt.txt"  # "other.txt"'),
+        ("a.sh", 'cat "$(dirname "$0")/prompt.txt" $ROOT/data/rules.md'),
+    ],
+)
+def test_the_project_files_that_an_agents_script_names_count(project, script, text):
+    script, read = f"agent/{script}", {"agent/prompt.txt", "data/rules.md"}
+    for name in (*read, "agent/other.txt", ".env", "run.log", "../beyond.txt"):
+        project.write(name, "")
+    project.write(script, f'{text}\nuse(".env", "run.log", "../beyond.txt", "{"long" * 99}")')
+
+    assert files_of(project, f"run {script}", with_data=True, outside=["run.log"]) == {
+        script,
+        *read,
+    }
+    assert files_of(project, f"run {script}") == {script}
+
+
+def test_a_named_file_that_the_agent_writes_must_be_declared(project):
+    project.write("agent.sh", 'echo ran >> "$(dirname "$0")/run.log"')
+    project.write("run.log", "")
+    project.write("a.py", 'import evalledger\nsupport = evalledger.command_agent("sh agent.sh")')
+    with pytest.raises(InputError, match=r"add outside=\['run.log'\]"):
+        project.run("a.py:support")
+
+    project.edit("a.py", 'agent.sh"', 'agent.sh", outside=["run.log"]')
+
+    assert project.run("a.py:support").finished
