@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import httpx
 
-from evalledger.harness.agents import InfrastructureError
 from evalledger.harness.config import Config
 from evalledger.harness.freshness import is_stale
+from evalledger.harness.interrupts import interruptible
 from evalledger.harness.sessions import copied
 from evalledger.harness.trials import Job, Play
 from evalledger.identity.loading import describe_error
@@ -19,6 +19,7 @@ from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.steps import ToolCall
 from evalledger.ledger.values import decode, dumps, encode
 from evalledger.replay.answers import Comparer, answer_of
+from evalledger.replay.breakage import InfrastructureError
 from evalledger.replay.chores import drive, resolved
 from evalledger.replay.context import Inside, Strand, TrialStopped, within
 from evalledger.replay.http_calls import Request, Response, effect_of, request_of, result_of
@@ -96,6 +97,7 @@ class Check:
         newest: dict[str, str | None] = {}
         return (e for k, e in found.items() if newest.setdefault(k.tool, k.version) == k.version)
 
+    @interruptible()
     def run(self) -> None:
         session, reads = self._session, list(self._reads())
         left = len(reads)

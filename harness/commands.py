@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,11 +13,14 @@ from evalledger.harness.agents import Agent, Tools, Trial, agent, as_json
 from evalledger.harness.processes import STDOUT_LIMIT, Ended, run_process
 from evalledger.harness.sandbox import Sandbox, SandboxFailed, check_sandbox
 from evalledger.identity.places import project_root
-from evalledger.identity.programs import Program, callers_folder, portable, texts_of, words_of
+from evalledger.identity.programs import Program, callers_folder, texts_of, words_of
+from evalledger.identity.settings import portable
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.values import value_hash
+from evalledger.models.calling import TIMEOUT_S
 from evalledger.replay.context import Inside, within
+from evalledger.replay.model_capture import hanging
 from evalledger.replay.spelling import parse
 from evalledger.replay.tools import names
 
@@ -50,7 +52,7 @@ class Command:
 class Launch:
     """A command, with its code as it is at the start of a run."""
 
-    def __init__(self, command: Command, is_sandboxed: bool) -> None:
+    def __init__(self, command: Command, is_sandboxed: bool, outside: Sequence[str]) -> None:
         self._command, self._is_sandboxed, home = command, is_sandboxed, command.home
         if is_sandboxed:
             check_sandbox()
@@ -61,6 +63,7 @@ class Launch:
             command.variables,
             command.files,
             with_data=True,
+            outside=names(outside),
         )
         settings = {name: portable(url) for name, url in command.services.items()}
         self.parts = self.program.parts | {
@@ -104,11 +107,15 @@ class Launch:
         task |= {"seed": trial.seed, "input": trial.input, "prompt": trial._agent.prompt}
         endpoint = session.own(Endpoint)
         endpoint.services, endpoint.is_a_proxy = self._command.services, not self._is_sandboxed
-        deadline, is_late = time.monotonic() + self._command.time_limit_s - session.paused_s, False
+        limit_s, is_late = self._command.time_limit_s, False
+        long_s = min(limit_s / 2, TIMEOUT_S)
 
         def stopped() -> bool:
             nonlocal is_late
-            is_late = not session.pauses and time.monotonic() - session.paused_s > deadline
+            is_late = session.own_seconds() > limit_s
+            # Looked for at once, since the calls end with the process.
+            if is_late and not session.closed and (fault := hanging(session.captures, long_s)):
+                session.break_off(f"{fault} The time limit passed meanwhile.")
             return is_late or session.closed
 
         # Not trial.workdir: its files are part of every key, and these are the agent's scratch.

@@ -1,23 +1,24 @@
 """Playing one attempt at one trial, and saying how it ended."""
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evalledger.harness.agents import InfrastructureError, Trial
+from evalledger.harness.agents import Trial
 from evalledger.harness.config import Config
 from evalledger.identity.loading import describe_error
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.steps import ModelCall, Outcome, Transcript
+from evalledger.ledger.spending import Spent
+from evalledger.ledger.steps import Outcome, Transcript
 from evalledger.ledger.tasks import PinnedTask, Task
 from evalledger.ledger.values import TooDeep, encode, snapshot
-from evalledger.models.faults import fault_of_error
+from evalledger.replay.breakage import Broken
 from evalledger.replay.context import Strand, StrayCall, current_strand, strays
-from evalledger.replay.session import Broken, Session
+from evalledger.replay.model_capture import unmended
+from evalledger.replay.session import Session
 from evalledger.replay.staleness import ChangedAnswer
 
 _WRONG_LOOP = re.compile("Event loop is closed|(attached|bound) to a different (event )?loop")
@@ -55,17 +56,9 @@ class Played:
     recordable: bool = False
     is_an_attempt: bool = False  # The trial has not ended with it.
     retried_calls: Sequence[str] = ()
-    earlier_calls: Sequence[ModelCall] = ()  # That are in no step, but were paid for too.
+    spent: Spent | None = None  # By the trial so far, earlier attempts included.
     changed: Sequence[ChangedAnswer] = ()
     stops_run: Exception | None = None  # Raised once this trial is stored.
-
-
-def _is_infrastructure(error: BaseException | None) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_infrastructure, error.exceptions))
-    return isinstance(error, InfrastructureError) or (
-        error is not None and _is_infrastructure(error.__cause__)
-    )
 
 
 class Play:
@@ -86,13 +79,12 @@ class Play:
             current_strand.set(Strand(self.session, [])),
             current_watcher.set(self._config.code.watcher),
         )
-        self._began = time.perf_counter()
+        self.session.set_clock(0)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         session = self.session
-        took = time.perf_counter() - self._began - session.paused_s
-        self._latency_ms = round(max(took, 0) * 1000, 3)
+        self._latency_ms = round(session.own_seconds() * 1000, 3)
         current_strand.reset(self._tokens[0])
         current_watcher.reset(self._tokens[1])
         was_stopped, session.closed = session.closed, True
@@ -100,22 +92,16 @@ class Play:
             return False
         if error is not None and not was_stopped:
             self._blame(error)
-        if session.provider_fault and not was_stopped:  # The agent went on without its answer.
-            session.broken = session.broken or Broken(session.provider_fault)
         return True
 
     def _blame(self, error: BaseException) -> None:
-        session, fault = self.session, fault_of_error(error)
-        if fault and fault.kind == "fatal":
-            session.fatal = InputError(fault.message)
-        elif isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
+        session = self.session
+        if isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
             session.fatal = InputError(
                 f"The agent shares a client between event loops ({describe_error(error)}), which "
                 "says nothing of how good it is. Make it an `async def`, so its trials share one."
             )
-        elif fault or _is_infrastructure(error):
-            session.broken = Broken(describe_error(error), wait_s=fault and fault.wait_s)
-        else:
+        elif not session.note_breakage(error):
             session.failure = describe_error(error)
 
     @property
@@ -131,6 +117,9 @@ class Play:
             session.failure = session.failure or describe_error(problem)
         if session.fatal or strays:
             raise session.fatal or strays[0]
+        if session.captures and (fault := unmended(session.captures)):
+            # Whatever came next, a failure or a miss too, came of half a reply.
+            session.broken, session.missed = session.broken or Broken(fault), None
         outcome: Outcome = "completed"
         cause, failure = None, session.failure
         if session.missed:

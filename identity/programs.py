@@ -3,22 +3,28 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from glob import glob
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from evalledger.identity.files import content, scratch_folders
-from evalledger.identity.imports import SCRIPTS, is_installed, module_files, with_imports
+from evalledger.identity.files import content
+from evalledger.identity.imports import (
+    SCRIPTS,
+    entry_points,
+    is_installed,
+    module_files,
+    with_imports,
+)
 from evalledger.identity.places import owner_of_file
+from evalledger.identity.settings import portable, portable_settings, portable_value
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.secret_shapes import STAND_IN, is_secret_name
-from evalledger.ledger.secrets import scrub_text
 from evalledger.ledger.values import value_hash
 
-_OF_THE_MACHINE = frozenset({"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"})
+_NO_INPUT = re.compile(r"\.evalledger|\.git|\.env.*")
+_JOINED_FOLDERS = 2  # As in `join(here, "data", "prompts", "system.txt")`.
 
 
 def callers_folder() -> Path:
@@ -46,29 +52,6 @@ def texts_of(given: Any, what: str) -> dict[str, str]:
     return {name: os.fspath(value) for name, value in (given or {}).items()}
 
 
-def _is_secret(name: str) -> bool:
-    name = name.lstrip("-").replace("-", "_")
-    return is_secret_name(name) or name.lower() in ("authorization", "cookie")
-
-
-def portable(text: str, root: Path | None = None) -> str:
-    """Without credentials, and without what differs between checkouts or trials."""
-    for folder in scratch_folders.copy():
-        text = text.replace(str(folder), "<trial.workdir>")
-    if root and root != root.parent:
-        text = re.sub(re.escape(str(root)) + r"(?![\w.-])", ".", text)
-    text = re.sub(r"([\w-]+=)[^&\s]*", lambda m: m[1] if _is_secret(m[1][:-1]) else m[0], text)
-    return STAND_IN.sub("", scrub_text(text))
-
-
-def portable_settings(settings: Mapping[str, str], root: Path | None = None) -> dict[str, str]:
-    return {
-        name: portable(value, root)
-        for name, value in sorted(settings.items())
-        if not _is_secret(name) and name not in _OF_THE_MACHINE
-    }
-
-
 def _matching(pattern: str, folder: Path) -> list[Path]:
     paths = [
         folder / name
@@ -83,7 +66,8 @@ def _matching(pattern: str, folder: Path) -> list[Path]:
 
 class Program:
     """Paths in `command` and `patterns` start at `folder`. A file that the command names and that
-    is no script counts only `with_data`: a server's may be the database that it changes."""
+    is no script counts only `with_data`: a server's may be the database that it changes. The same
+    goes for a project file that a script names, unless that is `outside`."""
 
     def __init__(
         self,
@@ -94,8 +78,11 @@ class Program:
         patterns: Sequence[str] = (),
         *,
         with_data: bool = False,
+        outside: Sequence[str] = (),
     ) -> None:
         self._folder, self.root, self._with_data = folder, root, with_data
+        self._data: set[Path] = set()  # What scripts name.
+        self._outside = [(folder / name).resolve() for name in outside]
         listed = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
         self.searched = searched = [
             folder,
@@ -114,7 +101,9 @@ class Program:
         ]
         declared = [path for pattern in patterns for path in _matching(pattern, folder)]
         starts = [*named, *(self._own(piece, False) for piece in inner), *self.modules, *declared]
-        paths = with_imports(filter(None, starts), searched, root)
+        starts += [path for word in {*command[1:], *inner} for path in self._entry_points(word)]
+        named_by = self._named_by if with_data else None
+        paths = with_imports(filter(None, starts), searched, root, named_by)
         self.files = {path: content(path) for path in sorted(paths)}
         self.name = " ".join(self._spelt(command, named))
         settings = portable_settings(variables, root)
@@ -134,6 +123,31 @@ class Program:
         counts = path.suffix in SCRIPTS or (in_project and (is_program or self._with_data))
         return path if counts else None
 
+    def _entry_points(self, word: str) -> list[Path]:
+        found = entry_points(self._folder / word) if word and "\0" not in word else []
+        return [path for path in found if path.resolve().is_relative_to(self.root)]
+
+    def _is_input(self, path: Path) -> bool:
+        return (
+            path.is_relative_to(self.root)
+            and not any(map(_NO_INPUT.fullmatch, path.relative_to(self.root).parts))
+            and not any(map(path.is_relative_to, self._outside))
+        )
+
+    def _named_by(self, script: Path, texts: Iterable[str]) -> set[Path]:
+        """From the script's folder, from one above it, or from a folder that it names too."""
+        names = {name for text in texts for name in (text, text.lstrip("/")) if name.isprintable()}
+        folders = {self._folder, script.parent, *filter(self._is_input, script.parents)}
+        seen: set[Path] = set()
+        for _ in range(_JOINED_FOLDERS + 1):
+            paths = (os.path.join(folder, name) for folder in folders for name in names)
+            real = {Path(path).resolve() for path in paths if os.path.exists(path)}
+            seen |= folders
+            folders = set(filter(Path.is_dir, new := set(filter(self._is_input, real)) - seen))
+            seen |= new
+        self._data |= (files := set(filter(Path.is_file, seen)))
+        return files
+
     def _label(self, path: Path) -> str:
         inside = path.is_relative_to(self.root)
         return path.relative_to(self.root).as_posix() if inside else path.name
@@ -144,13 +158,18 @@ class Program:
                 yield self._label(path)
             elif before is None:
                 yield re.sub(r"^(python)[\d.]*(\.exe)?$", r"\1", os.path.basename(word))
-            elif not (before.startswith("-") and "=" not in before and _is_secret(before)):
+            elif not before.startswith("-") or "=" in before or word.startswith("--"):
                 yield portable(word, self.root)
+            elif (value := portable_value(before, word, self.root)) is not None:
+                yield value
 
     def check_unchanged(self) -> None:
         for path, part in self.files.items():
             if content(path).hash != part.hash:
+                is_data = path in self._data
+                name = os.path.relpath(path, self._folder)
+                way_out = f"; or, if it is no input, add outside=[{name!r}]" if is_data else ""
                 raise InputError(
                     f"{self._label(path)} changed while `{self.name}` was in use, so the results "
-                    "would mix two versions. Start again."
+                    f"would mix two versions. Start again{way_out}."
                 )

@@ -1,12 +1,11 @@
 """The steps of one trial, and the ways in which it can end early."""
 
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from msgspec import Raw
 
@@ -15,12 +14,14 @@ from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.steps import Catalog, ModelCall, Step, StoredReply, ToolCall
 from evalledger.ledger.values import snapshot
-from evalledger.models.faults import fault_of_error
 from evalledger.replay.belongings import Belongings
+from evalledger.replay.breakage import Broken, breakage_behind
 from evalledger.replay.calls import IMMUTABLE, Call, Callee, Source
 from evalledger.replay.chores import Chores, drive, drive_async
+from evalledger.replay.clock import Clock
 from evalledger.replay.context import Strand, TrialStopped, refuse_stray
 from evalledger.replay.environments import World
+from evalledger.replay.model_capture import Capture, unmended
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Toolbox
 
@@ -31,16 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Broken(NamedTuple):
-    """A provider, a sandbox or an environment broke."""
-
-    cause: str
-    may_retry: bool = True
-    wait_s: float | None = None
-    abandons: bool = False  # The trial is left for a resume.
-
-
-class Session:
+class Session(Clock):
     """A trial ends early in one of four ways, each of which holds even if the agent catches
     TrialStopped: a `missed` call, the agent's `failure`, something `broken` around it, or a `fatal`
     error that ends the run."""
@@ -53,10 +45,7 @@ class Session:
     broken: Broken | None = None
     fatal: Exception | None = None
     unrecordable: str | None = None  # Why this trial could never be replayed.
-    provider_fault: str | None = None  # Of the latest model call, if it broke in mid-stream.
     wrote = closed = False
-    paused_s = 0.0  # Time that is not the agent's own.
-    pauses = 0  # Those that are going on.
 
     def __init__(
         self,
@@ -71,7 +60,8 @@ class Session:
         self.catalogs: dict[str, Catalog] = {}
         self.replies: list[StoredReply] = []
         self.retried: list[str] = []  # Why model calls were tried again.
-        self.unanswered: list[ModelCall] = []  # Those that may have been paid for all the same.
+        self.captures: list[Capture] = []
+        self.paid: list[ModelCall] = []  # With calls that got no reply, and without fed ones.
         # Run when the trial has ended, last first. Each may return chores.
         self.cleanups: list[Callable[[], Chores[None] | None]] = []
         self.on_stop: Callable[[], object] = lambda: None
@@ -110,30 +100,28 @@ class Session:
         self.broken = self.broken or Broken(cause, may_retry, None, abandons)
         self.stop()
 
+    def note_breakage(self, error: BaseException) -> bool:
+        """Whether the error ends the trial without saying anything of the agent."""
+        found = breakage_behind(error)
+        if isinstance(found, Broken):
+            self.broken = self.broken or found
+        elif found:
+            self.fatal = self.fatal or found
+        return found is not None
+
+    def tool_raised(self, error: BaseException) -> None:
+        """What broke under a tool is no answer: the agent must not see it, nor a replay."""
+        if not self.closed and self.note_breakage(error):
+            self.stop()
+
     def provider_failed(self, error: Exception) -> NoReturn:
         """For a model call that evalledger itself made."""
-        fault = fault_of_error(error)
-        if fault and fault.kind == "fatal":
-            self.abort(InputError(fault.message))
+        self.note_breakage(error)
         self.break_off(describe_error(error))
 
     def abort(self, error: Exception) -> NoReturn:
         self.fatal = self.fatal or error
         self.stop()
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        with self.lock:
-            if not self.pauses:
-                self._paused_at = time.perf_counter()
-            self.pauses += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                if self.pauses == 1:
-                    self.paused_s += time.perf_counter() - self._paused_at
-                self.pauses -= 1
 
     def admit(self) -> None:
         if self.closed:
@@ -227,6 +215,10 @@ class Session:
                 self.abort(InputError(f"Tool {call.name}: {problem}"))
             if not self.closed:
                 self.steps.append(step)
+            if error is not None:
+                self.tool_raised(error)
+            if self.captures and not self.closed and (fault := unmended(self.captures, call)):
+                self.break_off(fault)
 
     def catalog(self, server: str, version: str | None, fetch: Callable[[], Any]) -> Chores[Any]:
         """What an MCP server says of itself. `fetch` asks the real one, and may be async."""

@@ -87,6 +87,19 @@ def test_a_stream_reaches_the_agent_as_it_comes(project, provider):
     assert arrived[-1] - arrived[0] >= 0.05
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_raw_response_keeps_its_details(project, provider, stream):
+    raw = CHAT.replace("create", "with_raw_response.create")
+    call = f"(got := openai.OpenAI().{raw}, stream={stream}).http_response).read()"
+    after = "said = [got.elapsed.total_seconds(), got.extensions['http_version'].decode()]"
+    provider.delay = 0.02
+
+    project.run(asking(project, call, after=after))
+
+    [(elapsed, version)] = project.outputs()
+    assert elapsed >= 0.02 and version == "HTTP/1.1"
+
+
 def test_a_plain_request_is_a_model_call_only_to_a_named_model_host(project, provider):
     url = f"{provider.url}/v1/chat/completions"
     agent = asking(project, f'requests.post("{url}", json={{"model": "m", "messages": SAID}}).ok')
@@ -337,6 +350,19 @@ def test_a_model_plays_the_user_from_instructions_that_the_agent_never_sees(proj
     assert [call.get("by") for call in model_calls(project)] == [None, "user", None, "user"]
     for request in provider.requests:
         assert ("You own" in str(request.body)) == (request.body["model"] == "gpt-4o-mini")
+
+
+def test_the_user_has_settings_of_its_own(project, provider):
+    project.suite(user="You own order A1.")
+    provider.reply = lambda body: "[[DONE]]"
+    own = f'api_base="{provider.url}/agent", user_model='
+    with pytest.raises(InputError, match=r'Write user_model=."model": "openai/m", "api_base"'):
+        project.run(ready(project, own + '"openai/m"'), tools="live")
+
+    user = {"model": "openai/m", "api_base": f"{provider.url}/user"}
+    project.run(ready(project, f"{own}{user}"), tools="live")
+
+    assert [request.path.split("/")[1] for request in provider.requests] == ["agent", "user"]
 
 
 def test_an_agent_on_a_real_local_model_records_replays_and_is_graded(project, local_model, shop):

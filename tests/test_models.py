@@ -166,6 +166,13 @@ def test_well_known_hosts_need_no_sdk(url, body, expected):
     assert (asked.model, asked.stream, asked.api) == expected
 
 
+def test_an_upload_names_its_model_in_a_form():
+    url, fields = "https://api.openai.com/v1/audio/transcriptions", {"model": "whisper-1"}
+    sent = httpx.Request("POST", url, data=fields, files={"file": b"\xff"})
+
+    assert model_request("POST", url, sent.headers, sent.read()).model == "whisper-1"
+
+
 def test_other_requests_are_tools():
     assert not ask("https://shop.test/v1/messages", headers={"user-agent": "python-httpx/0.29"})
     assert not ask("https://api.openai.com.shop.test/v1/chat/completions")
@@ -224,10 +231,11 @@ def test_text_calls_and_usage_are_read(provider, path, stream):
     provider.snapshot = "m-2025-01-01"
     provider.usage = {"input": 1000, "cached": 800, "output": 500, "reasoning": 400}
     usage = Usage(1000, 500, 800, 400)
-    assert read_reply(*fetch(provider, path, stream)) == ("m-2025-01-01", "Hello.", [], usage, None)
+    said = Reply("m-2025-01-01", "Hello.", [], usage, None)
+    assert read_reply(*fetch(provider, path, stream)) == said
     provider.reply, provider.usage = lambda body: CALLS, None
     calls = [{"name": name, "arguments": arguments} for name, arguments in CALLS]
-    assert read_reply(*fetch(provider, path, stream)) == ("m-2025-01-01", None, calls, None, None)
+    assert read_reply(*fetch(provider, path, stream)) == Reply(said[0], None, calls, None, None)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -237,6 +245,7 @@ def test_a_cut_stream_has_its_whole_usage_or_none(provider, path):
     assert {reply.usage for reply in replies} == {None, Usage(10, 5)}
     assert {reply.text for reply in replies} == {None, "Hel", "Hello."}
     assert not any(reply.error for reply in replies)
+    assert all(reply.is_partial for reply in replies if reply.text != "Hello.")
 
 
 @pytest.mark.parametrize("path", PATHS)
