@@ -17,6 +17,7 @@ from evalledger.identity.places import project_root
 from evalledger.identity.programs import Program, callers_folder, portable, texts_of, words_of
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.secrets import hold_secrets
 from evalledger.ledger.values import value_hash
 from evalledger.replay.context import Inside, within
 from evalledger.replay.spelling import parse
@@ -179,4 +180,5 @@ def command_agent(
                 'with no query, as in {"SHOP_URL": "https://shop.example.com"}.'
             )
     function = Command(words, urls, texts_of(env, "env"), time_limit_s, names(files))
+    hold_secrets(function.variables)
     return agent(function, tools=tools, **settings)

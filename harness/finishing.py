@@ -47,6 +47,7 @@ class Finisher:
             played.transcript,
             played.cause,
             played.earlier_calls,
+            played.secrets,
             outcome=played.outcome,
             seed=job.seed,
             latency_ms=played.latency_ms,

@@ -57,6 +57,7 @@ class Played:
     retried_calls: Sequence[str] = ()
     earlier_calls: Sequence[ModelCall] = ()  # That are in no step, but were paid for too.
     changed: Sequence[ChangedAnswer] = ()
+    secrets: dict[str, str] | None = None
     stops_run: Exception | None = None  # Raised once this trial is stored.
 
 
@@ -159,6 +160,7 @@ class Play:
             cause,
             self._latency_ms,
             wrote=session.wrote,
+            secrets=session.secrets.found,
             went_live=source.went_live,
             retried_calls=session.retried,
         )

@@ -1,6 +1,6 @@
 """Finding runs, and reading their tasks and trials."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
@@ -180,10 +180,12 @@ def trial_event(
     transcript: Transcript | None,
     cause: str | None,
     earlier_calls: Sequence[ModelCall] = (),
+    secrets: Mapping[str, str] | None = None,
     **fields: Any,
 ) -> TrialEnded:
-    """Add a trial's payloads, and return the event that names them."""
-    found: dict[str, str] = {}
+    """Add a trial's payloads, and return the event that names them. `secrets` are those that
+    it is known to have met."""
+    found = dict(secrets or {})
     if transcript is not None:
         fields.update(usage(transcript, earlier_calls), transcript=payloads.put(transcript, found))
         fields["failed"] = transcript.failure is not None and fields["outcome"] == "completed"

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.values import dumps
@@ -21,13 +22,17 @@ _KEYS = [  # (public prefix, secret part)
     ("eyJ", rf"{_TOKEN}{{8,}}\.{_TOKEN}{{8,}}\.{_TOKEN}*"),
 ]
 _HEADERS = (
-    "proxy-authorization|set-cookie|api-key|(?:private|job)-token"
-    "|x-[a-z-]{0,30}(?:api-?key|(?:auth|access|security|session|vault|api)-token|secret)"
+    "proxy-authorization|set-cookie|api-key|(?:private|job|x)-token"
+    "|x-[a-z-]{0,30}(?:(?:api-?|auth-)key|(?:auth|access|security|session|vault|api)-token|secret)"
 )
 _AMBIGUOUS_HEADERS = "authorization|cookie"  # Also ordinary words, so the name alone is not enough.
+_ENDINGS = "key|token|secret|auth|signature"  # Of a name that is known to be a header's.
 _PARAMETERS = (
     "(?:(?:access|auth|api|refresh|id|private)[_-]?)?token|api[_-]?key|(?:client_)?secret|password"
+    "|sig|(?:x-amz-|x-goog-)?signature|x-amz-security-token"
 )
+_OAUTH = "client_secret|(?:access|refresh)_token"
+_OF_OAUTH = frozenset({"grant_type", "token_type", "expires_in"})
 _CONTEXTS = [  # (what comes before, secret, what comes after)
     ("(?i:bearer) ", f"{_BASE64}{{8,}}", ""),
     (
@@ -40,6 +45,7 @@ _CONTEXTS = [  # (what comes before, secret, what comes after)
     ('://[^/:@ "]{0,200}:', '[^/@ "]+', "@"),
     ("https?://", f"{_TOKEN}{{16,}}", "@"),
     (f"[?&](?i:{_PARAMETERS})=", "[\\w.~%+-]{8,}", ""),
+    (f"(?:{_OAUTH})=", "[\\w.~%+-]{8,}", ""),
     ("[?&]key=", "[A-Za-z0-9]{16,}", ""),
     ("-----BEGIN [A-Z ]*PRIVATE KEY-----", r"[A-Za-z0-9+/=\s\\]{32,}", ""),
 ]
@@ -47,6 +53,13 @@ _PREFIX = "|".join(prefix for prefix, _ in _KEYS)
 _KEY = re.compile("|".join(f"(?<![A-Za-z0-9])(?:{prefix})({rest})" for prefix, rest in _KEYS))
 _IN_CONTEXT = re.compile("|".join(f"{a}({secret}){z}" for a, secret, z in _CONTEXTS), re.ASCII)
 _HEADER = re.compile(f"({_HEADERS})|{_AMBIGUOUS_HEADERS}", re.IGNORECASE)
+_LIKELY_HEADER = re.compile(
+    "(?!.*(?:idempoten|pag(?:e|ing|ination)|next|prev|continuation|cursor|sync-|partition|routing"
+    "|cache|surrogate|websocket|public|(?:tenant|project|object|sort)-key))"
+    f"(?:.*[_-]|api|auth|access)?(?:{_ENDINGS})",
+    re.IGNORECASE,
+)
+_PARAMETER, _OAUTH_FIELD = re.compile(_PARAMETERS, re.IGNORECASE), re.compile(_OAUTH)
 _SCHEME = re.compile("(?:basic|bearer|token) ", re.IGNORECASE)
 _WORD = re.compile("[A-Z]?[a-z]{1,18}(?:[-/][a-z]{1,12})?[.]?")
 _SLUG = re.compile("sk(?:-[a-z0-9]{1,15}){3,}")  # As likely to be a name as a key.
@@ -64,6 +77,9 @@ SUSPECT = "|".join(
         *(f"(?:{prefix}){rest}" for prefix, rest in _KEYS),
         *("".join(parts) for parts in _CONTEXTS),
         f'(?i:{_HEADERS}|{_AMBIGUOUS_HEADERS})(?:[\'"]|\\\\"|: ?\\\\")',
+        f'(?i:-|header\\w*":[\\[{{][^}}]*)(?i:{_ENDINGS})"',
+        f'"query":["{{][^}}]*(?i:{_PARAMETERS}|key)["=]',
+        f'"(?:{_OAUTH})":',
     ]
 )
 
@@ -74,13 +90,17 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def is_word(secret: str) -> bool:
+    return _WORD.fullmatch(secret) is not None
+
+
 def stand_in_for(secret: str, variable: str | None = None) -> str:
     key = _KEY.fullmatch(secret)
     prefix = secret[: key.start(key.lastindex or 0)] if key else ""
     # Replay may take one V for another, after a rotation. It never does so with a W.
     kind = "W" if _SLUG.fullmatch(secret) else "V"
     if variable:
-        kind = "P" if _WORD.fullmatch(secret) else "E"
+        kind = "P" if is_word(secret) else "E"
     code = digest(dumps(variable or secret))[:31].upper()
     return f"{prefix}REDACTED{kind}{code}"
 
@@ -93,17 +113,39 @@ def _parts(header: str, text: str) -> list[str]:
     return [cookie.partition("=")[2].strip('" ') for cookie in cookies]
 
 
+def _in_field(name: str, text: str, within: str, is_oauth: bool) -> list[str]:
+    """A name alone is not enough: it must be that of a header, a query's or OAuth's field."""
+    if within == "query":
+        is_key = name == "key" and len(text) >= 16 and text.isalnum()
+        if is_key or _PARAMETER.fullmatch(name):
+            return [] if name.lower() == "token" and _WORD.fullmatch(text) else [text]
+    if is_oauth and _OAUTH_FIELD.fullmatch(name):
+        return [text]
+    header, in_headers = _HEADER.fullmatch(name), "header" in within.lower()
+    if not (
+        header or (in_headers and _LIKELY_HEADER.fullmatch(name) and not _WORD.fullmatch(text))
+    ):
+        return []
+    scheme = _SCHEME.match(text)
+    if in_headers or scheme or (header and header[1]):
+        return _parts(name.lower(), text[scheme.end() :] if scheme else text)
+    return []
+
+
 def find_secrets(data: Any, found: Found, within: str = "") -> None:
     secrets: list[str] = []
     if isinstance(data, str):
         keys = (match[0] for match in _KEY.finditer(data))
         secrets += [k for k in keys if not (_SLUG.fullmatch(k) and k.replace("-", "").isalpha())]
-        for match in _IN_CONTEXT.finditer(data):
+        for match in _IN_CONTEXT.finditer(f"?{data}" if within == "query" else data):
             secret = match[match.lastindex or 0]
             if match[0].startswith("://"):  # A password may be a common word: replace it in place.
                 if not STAND_IN.search(secret):
                     found.setdefault(f":{secret}@", f":{stand_in_for(secret)}@")
-            elif match[0][0] in "?&" or not _WORD.fullmatch(secret):  # "bearer bonds" is prose.
+            elif match[0][0] in "?&":  # It has the same stand-in once the query is parsed.
+                if not STAND_IN.fullmatch(secret := secret.rstrip(".")):
+                    found.setdefault(secret, stand_in_for(unquote(secret)))
+            elif not _WORD.fullmatch(secret):  # "bearer bonds" is prose.
                 secrets.append(secret.rstrip("."))
     elif isinstance(data, list):
         if len(data) == 2:  # Headers are often pairs, of text or of packed bytes.
@@ -115,14 +157,12 @@ def find_secrets(data: Any, found: Found, within: str = "") -> None:
     elif isinstance(data, dict):
         if isinstance(name := data.get("name"), str) and name != "name" and "value" in data:
             find_secrets({name: data["value"]}, found, within)
+        is_oauth = within == "body" or not _OF_OAUTH.isdisjoint(data)
         for key, item in data.items():
-            if isinstance(item, list) and _HEADER.fullmatch(key):
-                find_secrets([{key: one} for one in item], found, within)
-            elif isinstance(item, str) and (header := _HEADER.fullmatch(key)):
-                scheme = _SCHEME.match(item)
-                secret = item[scheme.end() :] if scheme else item
-                if header[1] or scheme or "header" in within.lower():
-                    secrets += [s for s in _parts(key.lower(), secret) if len(s) >= MIN_LENGTH]
+            for text in item if isinstance(item, list) else (item,):
+                if isinstance(text, str) and len(text) >= MIN_LENGTH:
+                    parts = _in_field(key, text, within, is_oauth)
+                    secrets += [part for part in parts if len(part) >= MIN_LENGTH]
             find_secrets(key, found)
             find_secrets(item, found, within if key == "value" else key)
     for secret in secrets:

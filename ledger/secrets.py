@@ -5,9 +5,10 @@ for the shape of a key still finds the leak. One from the environment stands for
 so survives rotation; any other stands for the value.
 """
 
+import html
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -21,9 +22,12 @@ from evalledger.ledger.secret_shapes import (
     Found,
     find_secrets,
     is_secret_name,
+    is_word,
     stand_in_for,
 )
 from evalledger.ledger.values import decode, dumps, encode, loads
+
+_held: Found = {}  # What this process has been told to hand to commands and servers.
 
 
 def _map_text(data: Any, change: Callable[[str], str]) -> Any:
@@ -37,21 +41,58 @@ def _map_text(data: Any, change: Callable[[str], str]) -> Any:
     return data
 
 
+def _spelt_out(values: Found) -> Found:
+    """With each way in which a URL, JSON, XML or HTML spells them."""
+    spelt = dict(values)
+    for value, stand_in in values.items():
+        markup = html.escape(value)
+        for spelling in (
+            *(quote(value, safe) for safe in ("", "/", "!$&'()*+,/:;=@", "!#$%&'()*+,/:;=?@[]")),
+            quote_plus(value),
+            encode(value)[1:-1].decode(),
+            html.escape(value, quote=False),
+            *(markup.replace("&#x27;", mark) for mark in ("&#x27;", "&#39;", "&apos;", "'")),
+            markup.replace("&#x27;", "&#39;").replace("&quot;", "&#34;"),
+        ):
+            spelt.setdefault(spelling, stand_in)
+    return spelt
+
+
+def _may_be_secret(value: str) -> bool:
+    return (
+        len(value) >= MIN_LENGTH
+        and value.replace("\n", "").isprintable()
+        and not (os.path.isabs(value) and os.path.exists(value))
+    )
+
+
+def _among(settings: Mapping[str, object]) -> Found:
+    """The credentials in variables or headers. Two servers may have one name for two of them, so
+    each stands for its value."""
+    found: Found = {}
+    for name, given in settings.items():
+        if _may_be_secret(value := str(given).strip()):
+            find_secrets({name: value}, found, "headers")
+            if is_secret_name(name):
+                found.setdefault(value, stand_in_for(value, name if is_word(value) else None))
+    return found
+
+
+def hold_secrets(settings: Mapping[str, object]) -> None:
+    """From now on, the credentials among these variables or headers are replaced."""
+    _held.update(_among(settings))
+
+
 class Scrubber:
     """Replaces the values of secret environment variables, auth headers and known key shapes."""
 
-    def __init__(self, variables: tuple[tuple[str, str], ...]) -> None:
-        self.environment: Found = {}
-        self.values: Found = {value: stand_in_for(value, name) for name, value in variables[::-1]}
+    def __init__(
+        self, variables: tuple[tuple[str, str], ...], held: tuple[tuple[str, str], ...]
+    ) -> None:
+        self.values = dict(held) | {v: stand_in_for(v, name) for name, v in variables[::-1]}
+        self.environment = _spelt_out(self.values)
         self._made_for: object = None
-        for name, value in variables:
-            for spelling in (
-                value,
-                quote(value, safe=""),
-                quote_plus(value),
-                encode(value)[1:-1].decode(),
-            ):
-                self.environment.setdefault(spelling, stand_in_for(value, name))
+        self._held = len(held)
         literals = [re2.escape(encode(secret)[1:-1]) for secret in self.environment]
         self._suspect = re2.compile(b"|".join([SUSPECT.encode(), *literals])).search
 
@@ -72,7 +113,7 @@ class Scrubber:
     def refreshed(self) -> "Scrubber":
         """Cheap enough for every call: it scans the environment only if that has changed."""
         raw = os.environ._data  # type: ignore[attr-defined]
-        if self._made_for == raw:
+        if self._made_for == raw and self._held == len(_held):
             return self
         current = scrubber()
         current._made_for = raw.copy()
@@ -89,6 +130,11 @@ class TrialSecrets:
     def scrub(self, data: bytes) -> bytes:
         self._scrubber = self._scrubber.refreshed()
         return self._scrubber.scrub(data, self.found)
+
+    def hold(self, settings: Mapping[str, object]) -> None:
+        """As `hold_secrets`, for this trial alone."""
+        for spelling, stand_in in _spelt_out(_among(settings)).items():
+            self.found.setdefault(spelling, stand_in)
 
     def reveal(self, data: bytes) -> bytes:
         return reveal(data, self.found | self._scrubber.values) if b"REDACTED" in data else data
@@ -110,10 +156,9 @@ def scrubber() -> Scrubber:
         tuple(
             (name, value)
             for name in sorted(filter(is_secret_name, os.environ))
-            if len(value := os.environ.get(name, "").strip()) >= MIN_LENGTH
-            and value.replace("\n", "").isprintable()
-            and not (os.path.isabs(value) and os.path.exists(value))
-        )
+            if _may_be_secret(value := os.environ.get(name, "").strip())
+        ),
+        tuple(_held.items()),
     )
 
 

@@ -76,6 +76,9 @@ class World:
         """Send the agent's requests under `url` to `to`, with `headers` added."""
         self._redirects[url.rstrip("/")] = (to or url).rstrip("/"), dict(headers or {})
 
+    def _settings(self) -> list[dict[str, str]]:
+        return [self.variables, *(headers for _, headers in self._redirects.values())]
+
     def locate(self, url: str) -> tuple[str, str, dict[str, str]]:
         """(The start of `url` to replace, what to put there, the headers to add.)"""
         for start in sorted(self._redirects, key=len, reverse=True):
@@ -109,6 +112,9 @@ class Stage:
             self._snapshot = yield from self._do(self._step)
         except Exception as error:
             self._session.break_off(f"The environment failed to set up: {describe_error(error)}")
+        finally:
+            for settings in self._session.world._settings():
+                self._session.secrets.hold(settings)
         self._session.cleanups.append(self._tear_down)
         if self._snapshot is self or not (self._snapshot is None or callable(self._snapshot)):
             self._session.abort(

@@ -16,6 +16,7 @@ from evalledger.identity.programs import (
 )
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.secrets import hold_secrets
 from evalledger.ledger.values import value_hash
 from evalledger.replay.tools import names
 
@@ -77,6 +78,7 @@ def mcp_server(
     settings = texts_of(env, "env") | {
         name.lower(): value for name, value in texts_of(headers, "headers").items()
     }
+    hold_secrets(settings)
     folder, words = callers_folder(), tuple(words_of(command)) if command else ()
     return McpServer(
         Address(

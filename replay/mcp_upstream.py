@@ -80,6 +80,7 @@ class Upstream:
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Client]:
         address, world = self._server.address, self._session.world
+        self._session.secrets.hold(dict(address.settings) | world.variables)
         async with AsyncExitStack() as stack:
             if address.url:
                 usual, own, added = world.locate(address.url)

@@ -1,9 +1,12 @@
 """Credentials are in no stored byte, yet graders and replay work. All keys here are made up."""
 
+import html
 import os
 import re
+from urllib.parse import quote
 
 import pytest
+from requests.utils import requote_uri
 
 import evalledger
 from evalledger import secrets_in, tool
@@ -103,6 +106,19 @@ def test_nothing_is_removed_for_its_field_name_alone(project):
         "https://a.test/?refresh_token=SECRET1234",
         "https://a.test/?q=1&key=SECRET1234SECRET1234",
         "https://SECRET1234SECRET1234@a.test/",
+        *(
+            {"headers": {"accept": "{x}" * ("-" in name), name: "SECRET1234"}}
+            for name in ("apikey", "Ocp-Apim-Subscription-Key", "DD-API-KEY", "Circle-Token")
+        ),
+        {"headers": [{"name": "a", "value": "b"}, {"name": "X-Auth", "value": "SECRET1234"}]},
+        "curl -H 'X-Auth-Key: SECRET1234'",
+        *({"query": {name: "SECRET1234"}} for name in ("access_token", "X-Amz-Signature", "sig")),
+        {"query": {"key": ["SECRET1234SECRET1234"]}},
+        {"query": "token=SECRET1234&flag"},
+        ["https://a.test/?sig=SECRET12%2B34%3D", {"query": {"sig": "SECRET12+34="}}],
+        {"body": {"client_secret": "SECRET1234"}},
+        {"body": "access_token=SECRET1234&scope=all"},
+        {"refresh_token": "SECRET1234", "expires_in": 60},
         "\ud800 Bearer SECRET1234",
         "-----BEGIN RSA PRIVATE KEY-----\n" + "SECRET1" * 9 + "\n-----END RSA PRIVATE KEY-----",
     ],
@@ -124,6 +140,13 @@ def test_ordinary_text_is_left_alone(monkeypatch):
 
     assert scrub_text(text) == text
     assert scrubber().scrub(form) == form
+    headers = dict.fromkeys(("Idempotency-Key", "X-Next-Page-Token", "X-Monkey"), "abcdefgh12")
+    named = {
+        "headers": headers,
+        "query": {"page_token": "abcdefgh12"},
+        "access_token": "abcdefgh12",
+    }
+    assert secrets_in(named) == []
 
 
 def test_distinct_secrets_get_distinct_stand_ins():
@@ -158,3 +181,31 @@ def test_loaded_settings_with_a_key_are_hashed_but_not_stored(project):
     project.run(lambda t: settings["model"])
 
     assert str(7**20).encode() not in project.stored_bytes()
+
+
+@pytest.mark.parametrize(
+    "spell", [html.escape, lambda s: html.escape(s, False), quote, requote_uri]
+)
+def test_a_variable_is_recognised_when_escaped(monkeypatch, spell):
+    monkeypatch.setenv("DB_PASSWORD", "SECRET&'a/b c")
+
+    assert "SECRET" not in scrub_text(f"<k>{spell(os.environ['DB_PASSWORD'])}</k>")
+
+
+def test_what_is_handed_to_a_command_a_server_or_a_world_is_not_stored(project):
+    given = [f"given-{7**n}" for n in range(20, 25)]
+    evalledger.command_agent("true", env={"SHOP_API_KEY": given[0]})
+    evalledger.mcp_server("true", env={"SHOP_API_KEY": given[1]})
+    evalledger.mcp_server(url="http://127.0.0.1/", headers={"Authorization": f"Bearer {given[2]}"})
+
+    @evalledger.environment
+    def world(trial):
+        trial.world.variables["CRM_TOKEN"] = f"given-{7**23}"
+        trial.world.redirect("http://127.0.0.1", headers={"X-Token": f"given-{7**24}"})
+        yield
+
+    echo = tool(lambda: [f"given-{7**n}" for n in range(20, 25)], name="echo")
+    project.record(evalledger.agent(lambda t: echo(), environment=world))
+
+    assert len(set(project.outputs()[0])) == 5
+    assert not any(secret.encode() in project.stored_bytes() for secret in given)
