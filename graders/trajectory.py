@@ -28,11 +28,8 @@ class CannotGrade(Exception):
 class _Unknown:
     """A value that any use of, even a comparison or `isinstance`, stops the grader."""
 
-    def __init__(self, trajectory: "Trajectory", argument: str) -> None:
-        reason = (
-            f"The final state holds another trial's value of {argument}, which is declared ignore. "
-            "Grade the call's arguments instead, or stop ignoring it."
-        )
+    def __init__(self, trajectory: "Trajectory", why: str) -> None:
+        reason = f"The grader read a part of the final state that is unknown. {why}"
         object.__setattr__(self, "refuse", lambda: trajectory.refuse(reason))
 
     def _used(self, *_: object) -> Any:

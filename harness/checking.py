@@ -23,7 +23,7 @@ from evalledger.replay.chores import drive, resolved
 from evalledger.replay.context import Inside, Strand, TrialStopped, within
 from evalledger.replay.http_calls import Request, Response, effect_of, request_of, result_of
 from evalledger.replay.http_routing import located
-from evalledger.replay.ids import Unclear
+from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.keys import ANY_STATE, CallKey
 from evalledger.replay.live import Live, exchanged
 from evalledger.replay.misses import spell_call

@@ -28,7 +28,7 @@ from evalledger.ledger.hashing import digest
 T = TypeVar("T")
 
 TAG = "$evalledger"
-UNKNOWN = "unknown"  # The packed kind of a part of a final state that nobody knows.
+UNKNOWN = "unknown"  # The packed kind of a part of a final state that nobody knows, with why.
 MAX_DEPTH = 200
 _TAG_BYTES = TAG.encode()
 _SURROGATE = re.compile("([\ud800-\udfff])")

@@ -13,7 +13,7 @@ from evalledger.replay.belongings import Belongings
 from evalledger.replay.calls import Call
 from evalledger.replay.chores import Chores, Loop, resolved
 from evalledger.replay.context import Inside, within
-from evalledger.replay.ids import Unclear
+from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.live import Live, exchanged
 from evalledger.replay.misses import RECORD, spell_call
 from evalledger.replay.revive import CannotRevive, capture, revive
@@ -106,14 +106,20 @@ class CatchUp:
             session.cleanups.append(turn.release)
         yield from live.set_up()
         live.ids = self._comparer.ids
+        live.ids.note_steady(decode(dumps(session.starting_state())))
         state = dumps(session.owned.state)
-        for served, is_checked in repeats:
+        checked = {served.place: is_checked for served, is_checked in repeats}
+        for served in self._served:
             session.admit()
+            if served.place not in checked:
+                known = {"body": decode(served.call.asked), "result": self._recorded(served)}
+                live.ids.note_steady(known, served.call.name)
+                continue
             is_write = served.call.rules.effect == "write"
             if is_write and (world := (yield from live.snapshot())) is not None:
                 live.worlds[served.place] = world
             try:
-                yield from self._repeat(served, is_checked)
+                yield from self._repeat(served, checked[served.place])
             except (Unclear, CannotRevive) as reason:
                 raise CannotGoOn(f"{reason} {RECORD}") from None
         if state != dumps(session.owned.state) and not any(
@@ -123,6 +129,11 @@ class CatchUp:
                 "a repeated write changed trial.state a second time. Have tools take the state "
                 "from the trial or from an argument, at each call."
             )
+
+    def _recorded(self, served: Served) -> Any:
+        step = self._session.steps[served.place]
+        assert isinstance(step, ToolCall)
+        return answer_of(step)
 
     def _arguments(self, served: Served) -> dict[str, Any]:
         """As they were at the call, with live ids. The agent may since have changed its own."""
@@ -149,10 +160,8 @@ class CatchUp:
                 error = capture(raised)
         for context, view in present:
             context.restore(view)
-        recorded = session.steps[served.place]
-        assert isinstance(recorded, ToolCall)
         live = answer_of(ToolCall(call.name, None, decode(owned.dumps(result)), error))
-        changes = self._comparer.changes(call.name, call.rules, answer_of(recorded), live)
+        changes = self._comparer.changes(call.name, call.rules, self._recorded(served), live)
         if changes and is_checked:
             raise CannotGoOn(
                 f"the recording is stale. Made again, {spell_call(call.name, decode(call.asked))} "

@@ -18,7 +18,8 @@ from evalledger.replay.foreign import (
     masked,
     written_to_state,
 )
-from evalledger.replay.ids import Unclear, opened
+from evalledger.replay.id_exchange import Unclear
+from evalledger.replay.ids import opened
 from evalledger.replay.keys import split_ignored
 from evalledger.replay.misses import looks_fresh, spell_call
 from evalledger.replay.neighbours import Change

@@ -123,7 +123,11 @@ def masked(state: Any, start: Any, foreign: list[Foreign]) -> Any:
     suspects = [key for key in state if key not in old] if is_plain else list(leaves(state))
     for value in foreign:
         if any(map(value.is_in, suspects)):
-            return {TAG: UNKNOWN, "value": value.argument}
+            why = (
+                f"It holds another trial's value of {value.argument}, which is declared ignore. "
+                "Grade the call's arguments instead, or stop ignoring it."
+            )
+            return {TAG: UNKNOWN, "value": why}
     if is_plain:
         return {key: masked(item, old.get(key, ABSENT), foreign) for key, item in state.items()}
     return state

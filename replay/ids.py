@@ -4,46 +4,19 @@ A trial that goes live keeps seeing its recorded ids. They are exchanged for the
 way to a tool, and back on the way from it, so the trial and its recording describe one world.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from evalledger.ledger.diffs import Path, differences, spell
-from evalledger.ledger.secret_shapes import STAND_IN
 from evalledger.ledger.values import TAG
-from evalledger.replay.spelling import parse, spelling_of, spelt
+from evalledger.replay.id_exchange import Exchange, Table, Unclear, field_of
+from evalledger.replay.id_pairs import Distinctive, Pair, Short, pairs
+from evalledger.replay.id_words import Mention, Nouns, names_an_id, nouns, subjects
+from evalledger.replay.spelling import parse
 
-Place = tuple[str, ...]  # The keys that lead to a value.
-Nouns = frozenset[str]
-
-_TOKEN = re.compile(r"\w(?:[\w.:+@-]*\w)?")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d|^1\d{9}(?:\d{3})?(?:\.\d+)?$")
-_PLAIN_WORD = re.compile("(?![a-f]{6,}$)[A-Z]?[a-z]{1,14}|[A-Z]{1,4}")
-_SMALL = re.compile(r"\d{1,6}")
-_ID_WORDS = frozenset({"id", "number", "no", "ref", "reference", "key", "pk"})
-_EMPTY_WORDS = _ID_WORDS.union(
-    ("result", "body", "query", "data", "url", "structured", "content", "text")
-)
-_VERBS = frozenset({"create", "new", "add", "make", "get", "list", "post", "put", "api", "v"})
-_ANY_NOUN: Nouns = frozenset()  # The group of values that are too distinctive to be mistaken.
-
-
-class Unclear(Exception):
-    """A short number may or may not be a fresh id."""
-
-
-def _words(text: str) -> list[str]:
-    return [word.lower().removesuffix("s") for word in _WORD.findall(text)]
-
-
-def _nouns(*texts: str) -> Nouns:
-    return frozenset(word for text in texts for word in _words(text)) - _EMPTY_WORDS - _VERBS
-
-
-def _subject(tool: str) -> str:
-    return tool.partition("/")[2] if " " in tool else tool  # A host says nothing of an id's kind.
+_LOCATION = ("headers", "location")
 
 
 def opened(data: Any) -> Any:
@@ -61,7 +34,8 @@ def opened(data: Any) -> Any:
 def is_volatile(path: Path, volatile: list[str]) -> bool:
     """A name matches a field at any depth, with all that lies under it."""
     dotted = "".join(f".{key}" for key in ("result", *path) if isinstance(key, str)) + "."
-    return any(f".{name}." in dotted for name in volatile)
+    is_header = path[:1] == ("headers",)
+    return any(f".{name.lower() if is_header else name}." in dotted for name in volatile)
 
 
 def result_name(result: Any, volatile: list[str]) -> str:
@@ -69,159 +43,163 @@ def result_name(result: Any, volatile: list[str]) -> str:
     return "id" if "result" in volatile or isinstance(result, list | tuple) else ""
 
 
-def _leaves(data: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    if isinstance(data, dict):
-        for key, item in data.items():
-            yield from _leaves(item, (*place, str(key)))
-    elif isinstance(data, list):
-        for item in data:
-            yield from _leaves(item, place)
-    else:
-        yield place, data
+def _shared(old: Any, new: Any) -> Any:
+    """The parts that two answers have in common."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _shared(item, new[key]) for key, item in old.items() if key in new}
+    if isinstance(old, list) and isinstance(new, list):
+        return [_shared(*items) for items in zip(old, new, strict=False)]
+    return old if old == new else None
 
 
-def _pairs(old: Any, new: Any) -> Iterator[tuple[str, str]]:
-    """The values that differ: whole, or word by word in two sentences of one shape."""
-    if isinstance(old, bool) or not all(isinstance(v, str | int | float) for v in (old, new)):
-        return
-    old, new = str(old), str(new)
-    if _TOKEN.sub("", old) == _TOKEN.sub("", new):
-        tokens = zip(_TOKEN.findall(old), _TOKEN.findall(new), strict=False)
-        yield from ((a, b) for a, b in tokens if a != b)
-    elif " " not in old + new:
-        yield old, new
+def _names(mention: Mention) -> Nouns:
+    return mention.nouns if mention.kind == "prose" else mention.nouns | {mention.name.lower()}
 
 
-def _closed(forth: dict[str, str]) -> dict[str, str]:
-    """One to one: should the live world hand out an id that a recorded one has taken, the trial
-    sees it under the name that was freed."""
-    closed = dict(forth)
-    for start in forth.keys() - forth.values():
-        end = forth[start]
-        for _ in forth:
-            end = forth.get(end, end)
-        closed.setdefault(end, start)
-    return closed
+def _unclear(number: str, mention: Mention, where: str) -> Unclear:
+    return Unclear(
+        f"{mention.name}={number} in {where} may or may not be a fresh id that an earlier write "
+        f"returned. If it is, add {spell(mention.name)} to that write's volatile=[...]."
+    )
 
 
 class Ids:
     def __init__(self) -> None:
-        self._live: dict[Nouns, dict[str, str]] = defaultdict(dict)  # By recorded value.
-        self._recorded: dict[Nouns, dict[str, str]] = defaultdict(dict)  # By live value.
-        self._others: set[tuple[Nouns, str]] = set()  # Short numbers known to be something else.
+        self._live, self._recorded = Table(), Table()  # By recorded value; by live value.
+        self._also: dict[Nouns, set[str]] = defaultdict(set)  # A short id's further names.
+        self._others: dict[str, set[str]] = defaultdict(set)  # Names of a number that is no id.
+        self._shown: set[str] = set()  # Short ids that the trial was given for live ones.
+        self._let_through: dict[str, Mention] = {}  # Live ids that it may have seen as they are.
 
     def __bool__(self) -> bool:
-        return bool(self._live)
+        table = self._recorded
+        return bool(table.short or table.distinctive or table.values)
 
-    def note_steady(self, data: Any) -> None:
-        """Data that is the same in both worlds, such as the task's."""
-        for place, value in _leaves(opened(data)):
-            if place and _SMALL.fullmatch(str(value)):
-                self._others.add((_nouns(place[-1]) or _nouns(*place[-2:]), str(value)))
+    def _subject(self, tool: str) -> str:
+        choices = subjects(tool)
+        known = (one for one in choices if any(nouns(one) & kind for kind in self._live.short))
+        return next(known, choices[0])
 
-    def learn(
-        self, tool: str, volatile: list[str], recorded: Any, live: Any, real: Callable[[str], str]
-    ) -> None:
-        """Pair the volatile values and the credentials of two answers, both scrubbed. `real` gives
-        the credential behind a live stand-in."""
+    def note_steady(self, data: Any, tool: str = "", is_checked: bool = False) -> None:
+        """Data of the recorded world, such as the task's. Unless it `is_checked` to be the same in
+        the live one, it says nothing of the ids that are known by now."""
+
+        def note(number: str, mention: Mention) -> str:
+            if is_checked or not self._live.is_an_id(number):
+                self._others[number] |= _names(mention)
+            return number
+
+        Exchange(Table(), self._subject(tool), note).of(data)
+
+    def pair_credentials(self, recorded: str, live: str, stand_in: str) -> None:
+        """`recorded` is a stand-in too."""
+        self._live.distinctive.setdefault(recorded, live)
+        self._recorded.distinctive.setdefault(live, recorded)
+        self._recorded.distinctive.setdefault(stand_in, recorded)
+
+    def _is_known(self, pair: Pair) -> bool:
+        groups = self._live.distinctive, *self._live.short.values()
+        return any(group.get(pair.old) == pair.new for group in groups)
+
+    def learn(self, tool: str, volatile: list[str], recorded: Any, live: Any) -> None:
+        """Pair the volatile values of two answers, both scrubbed."""
         old, new = opened(recorded), opened(live)
-        for path, before, after in differences(old, new):
-            if isinstance(before, str) and isinstance(after, str):
-                stand_ins = (STAND_IN.finditer(text) for text in (before, after))
-                for one, other in zip(*stand_ins, strict=False):
-                    self._add(_ANY_NOUN, one[0], real(other[0]))
-            if not is_volatile(path, volatile):
-                continue
-            keys = [key for key in path if isinstance(key, str)]
-            is_an_id = not keys or not _ID_WORDS.isdisjoint(_words(keys[-1]))
-            for was, now in _pairs(before, after):
-                if not _SMALL.fullmatch(was):
-                    is_fresh = (is_an_id and before == was) or not _PLAIN_WORD.fullmatch(was)
-                    if is_fresh and not STAND_IN.search(was):
-                        self._add(_ANY_NOUN, was, now)
-                elif is_an_id or before != was:
-                    own = _nouns(*keys[-2:]) or _nouns(_subject(tool), *volatile)
-                    self._add(own or frozenset({tool}), was, now)
-        steady = set(_leaves(old)) & set(_leaves(new))
-        for place, value in steady:
-            if not is_volatile(place, volatile):
-                self.note_steady(_nested(place[-2:], value))
+        changed = list(differences(old, new))
+        found = [
+            (path, pair)
+            for path, before, after in changed
+            if is_volatile(path, volatile)
+            for pair in pairs(before, after, path)
+        ]
+        fresh = {key for path, pair in found if not self._is_known(pair) for key in path}
+        declared = {name.rpartition(".")[2] for name in volatile} - fresh
+        ids = {pair[:2] for _, pair in found}
+        for path, before, after in changed:
+            if path == _LOCATION and not is_volatile(path, volatile):
+                holds_it = not ids and any(map(names_an_id, declared))
+                held = pairs(before, after, path)
+                found += [(path, pair) for pair in held if holds_it or pair[:2] in ids]
+        written = nouns(subjects(tool)[0]) or frozenset({subjects(tool)[0].lower()})
+        also = {name.lower() for name in declared - {"id"}} | nouns(*declared)
+        is_alone = len({pair[:2] for _, pair in found if isinstance(pair, Short)}) == 1
+        for path, pair in found:
+            place = tuple(key for key in path if isinstance(key, str))
+            self._add(pair, field_of(place), written)
+            if isinstance(pair, Short):
+                is_named = place and nouns(place[-1]) & pair.nouns
+                self._also[pair.nouns or written] |= (
+                    also | written if is_alone and not is_named else also
+                )
+        self.note_steady(_shared(old, new), tool, is_checked=True)
 
-    def _add(self, nouns: Nouns, recorded: str, live: str) -> None:
-        self._live[nouns].setdefault(recorded, live)
-        self._recorded[nouns].setdefault(live, recorded)
+    def _add(self, pair: Pair, field: str, written: Nouns) -> None:
+        ways = (self._live, pair.old, pair.new), (self._recorded, pair.new, pair.old)
+        for table, ours, theirs in ways:
+            if isinstance(pair, Short):
+                table.short[pair.nouns or written].setdefault(ours, theirs)
+            elif isinstance(pair, Distinctive):
+                table.distinctive.setdefault(ours, theirs)
+            else:
+                table.values[ours].setdefault(field, theirs)
+
+    def _meant(self, meanings: dict[Nouns, str], number: str, mention: Mention) -> str | None:
+        """None where the words neither agree with one id nor show it to be something else."""
+        names = _names(mention)
+        meant = {new for kind, new in meanings.items() if kind & (mention.nouns or names)}
+        if not meant and not names.isdisjoint(self._others.get(number, ())):
+            return number
+        meant = meant or {new for kind, new in meanings.items() if self._also[kind] & names}
+        if not meant and mention.kind == "prose":
+            return number
+        return meant.pop() if len(meant) == 1 else None
+
+    def _outward(self, tool: str, number: str, mention: Mention) -> str:
+        is_held = self._live.is_an_id(number) or number in self._shown
+        meant = self._meant(self._live.meanings(number), number, mention)
+        if meant is None and is_held:
+            raise _unclear(number, mention, tool)
+        if meant is None:
+            self._others[number] |= _names(mention)
+        elif meant != number and not is_held and number in self._let_through:
+            raise _unclear(number, self._let_through[number], "an answer")
+        return meant or number
+
+    def _inward(self, where: str, number: str, mention: Mention) -> str:
+        if not (meanings := self._recorded.meanings(number)):
+            return number
+        meant = self._meant(meanings, number, mention)
+        if meant is None and mention.kind == "id":
+            raise _unclear(number, mention, where)
+        if meant is None:
+            self._let_through[number] = mention
+        elif meant != number:
+            self._shown.add(meant)
+        return meant or number
+
+    def _in_snapshot(self, number: str, mention: Mention) -> str:
+        """A record of no stated kind is the new one, if the world began with no such id."""
+        if mention.kind == "id" and not mention.nouns and self._recorded.is_an_id(number):
+            meant = {*self._recorded.meanings(number).values()}
+            if len(meant) == 1 and _names(mention).isdisjoint(self._others.get(number, ())):
+                return meant.pop()
+            raise Unclear(
+                f"{mention.name}={number} in the snapshot may or may not be a fresh id. Have the "
+                'snapshot name its records, as in {"tickets": [...]}.'
+            )
+        return self._inward("the snapshot", number, mention)
+
+    def _exchanged(self, table: Table, way: Callable[..., str], tool: str, data: Any) -> Any:
+        return Exchange(table, self._subject(tool), partial(way, tool)).of(data)
 
     def to_live(self, tool: str, data: Any) -> Any:
-        return _Exchange(tool, self._live, self._others).of(data, ())
+        return self._exchanged(self._live, self._outward, tool, data)
 
     def to_recorded(self, tool: str, data: Any) -> Any:
-        return _Exchange(tool, self._recorded, self._others).of(data, ())
+        return self._exchanged(self._recorded, self._inward, tool, data)
 
-
-def _nested(place: Place, value: Any) -> Any:
-    return {place[0]: _nested(place[1:], value)} if place else value
-
-
-class _Exchange:
-    def __init__(
-        self, tool: str, groups: dict[Nouns, dict[str, str]], others: set[tuple[Nouns, str]]
-    ) -> None:
-        self._tool, self._others = tool, others
-        self._short = {nouns: _closed(group) for nouns, group in groups.items() if nouns}
-        distinctive = groups.get(_ANY_NOUN, {})
-        times = {old: new for old, new in distinctive.items() if _TIME.search(old)}
-        self._long = _closed({o: n for o, n in distinctive.items() if o not in times}) | times
-        choices = "|".join(map(re.escape, sorted(self._long, key=len, reverse=True))) or "(?!)"
-        self._pattern = re.compile(f"(?<![A-Za-z0-9])(?:{choices})(?![A-Za-z0-9])")
-
-    def of(self, data: Any, place: Place) -> Any:
-        if isinstance(data, list):
-            return [self.of(item, place) for item in data]
-        if isinstance(data, dict):
-            if TAG in data:
-                return data | {"value": self.of(data["value"], place)} if "value" in data else data
-            return {self._key(key, place): self.of(v, (*place, key)) for key, v in data.items()}
-        if isinstance(data, str):
-            return self._text(data, place)
-        if type(data) in (int, float):
-            text = self._long.get(str(data)) or self._number(str(data), place)
-            return type(data)(text) if text != str(data) else data
-        return data
-
-    def _key(self, key: str, place: Place) -> str:
-        """A table may be keyed by its ids."""
-        return self._text(key, (*place, "id") if place else ())
-
-    def _text(self, text: str, place: Place) -> str:
-        if (inner := parse(text)) is not None:
-            changed = self.of(inner, place)
-            return text if changed == inner else spelt(changed, spelling_of(inner, text))
-        text = self._pattern.sub(lambda found: self._long[found[0]], text)
-        if not self._short:
-            return text
-        if _SMALL.fullmatch(text):
-            return self._number(text, place)
-
-        def named(found: re.Match[str]) -> str:
-            noun = found[1]
-            in_path = found[2] == "/" or any(_nouns(noun) & nouns for nouns in self._short)
-            return found[1] + found[2] + self._number(found[3], (noun, "id") * in_path)
-
-        return re.sub(r"([A-Za-z_-]+)(/| #?)(\d{1,6})(?![\w.:]\w|\w)", named, text)
-
-    def _number(self, text: str, place: Place) -> str:
-        """A short number is exchanged only where the words around it say what it is."""
-        groups = {nouns: group[text] for nouns, group in self._short.items() if text in group}
-        words = _words(place[-1]) if place else []
-        if not groups or not words:
-            return text
-        about = _nouns(place[-1]) or _nouns(*place[-2:]) or _nouns(_subject(self._tool))
-        meant = {new for nouns, new in groups.items() if nouns & about}
-        if len(meant) == 1 and (words[-1] in _ID_WORDS or any(words[-1] in n for n in groups)):
-            return meant.pop()
-        if words[-1] not in _ID_WORDS or (about, text) in self._others:
-            return text
-        raise Unclear(
-            f"{place[-1]}={spell(text)} in {self._tool} may or may not be a fresh id that an "
-            f'earlier write returned. If it is, add "{place[-1]}" to that write\'s volatile=[...].'
-        )
+    def snapshot_as_recorded(self, world: Any) -> Any:
+        """A value with an unclear id in it is unknown."""
+        if not self:
+            self.note_steady(world)
+            return world
+        return Exchange(self._recorded, "", self._in_snapshot, masks=True).of(world)

@@ -14,7 +14,8 @@ from evalledger.replay.calls import IMMUTABLE, Call, Source
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Inside, within
 from evalledger.replay.environments import Environment, Stage
-from evalledger.replay.ids import Ids, Unclear, result_name
+from evalledger.replay.id_exchange import Unclear
+from evalledger.replay.ids import Ids, result_name
 from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
 from evalledger.replay.patches import Patch, assign, make_patch
@@ -59,10 +60,7 @@ class Live(Source):
         if not (self.stage and self.stage.takes_snapshots):
             return None
         world = yield from self.stage.snapshot()
-        try:
-            return self.ids.to_recorded("", world) if self.ids else world
-        except Unclear:
-            return None
+        return world if self.ids is None else self.ids.snapshot_as_recorded(world)
 
     def take_last_snapshot(self) -> Chores[None]:
         if not self._running:  # Otherwise a call that the agent left behind may yet change it.

@@ -8,7 +8,7 @@ from evalledger.ledger.values import Record, decode, encode
 from evalledger.replay.answers import Comparer, answer_of
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.foreign import Foreign, Leaked, as_own, foreign_values
-from evalledger.replay.ids import Unclear
+from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.keys import call_key
 from evalledger.replay.misses import spell_call
 from evalledger.replay.recordings import Entry, Recordings
