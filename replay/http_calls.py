@@ -1,11 +1,14 @@
 """HTTP requests and responses as the arguments and results of tool calls, and back."""
 
 import re
+from collections.abc import Iterable
+from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from evalledger.ledger.steps import Effect
+from evalledger.replay.http_codings import as_sent, coding_fields, plain
 from evalledger.replay.spelling import parse, spelling_of, spelt
 
 Headers = list[tuple[str, str]]
@@ -20,6 +23,7 @@ _INCIDENTAL = re.compile(
 )
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _HOLDS_AN_ID = re.compile(r"(?<=/)(?!v\d+[a-z]*\d*(?:/|$))[^/]*[\d%@][^/]*")
+_CHECKSUM = re.compile("checksum|digest|md5|x-goog-hash")
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -29,11 +33,27 @@ class Request(NamedTuple):
     headers: dict[str, str]  # By names in lower case.
     body: bytes
 
+    @property
+    def accepted(self) -> str:
+        return self.headers.get("accept-encoding", "")
+
 
 class Response(NamedTuple):
     status: int
     headers: Headers
     body: bytes  # With no content coding.
+    coded: bytes | None = None  # As it came, where it has a coding and that is known.
+
+
+def _coding(headers: Headers) -> str:
+    return ", ".join(value for name, value in headers if name.lower() == "content-encoding")
+
+
+def received(status: int, headers: Iterable[tuple[str, str]], sent: bytes) -> Response:
+    coding = _coding(headers := list(headers))
+    if not coding:
+        return Response(status, headers, sent)
+    return Response(status, headers, plain(coding, sent), sent)
 
 
 def port_of(url: SplitResult) -> int:
@@ -132,24 +152,35 @@ def request_of(method: str, arguments: dict[str, Any], like: Request | None = No
     return Request(method, arguments["url"] + (query and f"?{query}"), headers, _bytes(body))
 
 
-def result_of(response: Response, method: str) -> dict[str, Any]:
-    dropped = {"date", "content-encoding", *_FRAMING} - {"content-length" * (method == "HEAD")}
+def result_of(response: Response, method: str, accepted: str = "") -> dict[str, Any]:
+    dropped = {"date", *_FRAMING} - {"content-length" * (method == "HEAD")}
+    if response.coded != response.body:
+        dropped.add("content-encoding")
     headers = [(name.lower(), v) for name, v in response.headers if name.lower() not in dropped]
     body = _text(response.body)
     result = {"status": response.status, "headers": _grouped(headers), "body": body}
     if isinstance(body, str) and (data := parse(body)) is not None:
         result |= {"body": data, "spelling": spelling_of(data, body)}
+    if response.coded not in (None, response.body):
+        result |= coding_fields(_coding(response.headers), accepted, response.coded or b"")
     return result
 
 
-def vcr_response(result: dict[str, Any]) -> dict[str, Any]:
-    """A result in the form from which vcrpy makes each client's response."""
+def vcr_response(result: dict[str, Any], accepted: str = "") -> dict[str, Any]:
+    """A result in the form from which vcrpy makes each client's response. `accepted` is the
+    request's Accept-Encoding."""
     body = _bytes(
         spelt(result["body"], result["spelling"]) if "spelling" in result else result["body"]
     )
     headers = {name: v if isinstance(v, list) else [v] for name, v in result["headers"].items()}
+    coded, is_exact = as_sent(result, body, accepted)
+    if coded:
+        headers["content-encoding"] = [result["coding"]]
+    if not is_exact:
+        headers = {name: value for name, value in headers.items() if not _CHECKSUM.search(name)}
+    usual = {"date": [formatdate(usegmt=True)], "content-length": [str(len(coded or body))]}
     return {
         "status": {"code": result["status"], "message": _REASONS.get(result["status"], "")},
-        "headers": {"content-length": [str(len(body))]} | headers,
-        "body": {"string": body},
+        "headers": usual | headers,
+        "body": {"string": coded or body, "plain": body},
     }

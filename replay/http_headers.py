@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from evalledger.replay.http_codings import CODING_FIELDS
+
 OF_THE_WORLD = ("location", "content-location", "content-range", "link", "x-total-count")
 
 _OF_THE_MOMENT = re.compile(
@@ -26,6 +28,13 @@ def _lasting(name: str, value: Any) -> Any:
     return value
 
 
+def with_headers(result: dict[str, Any], headers: Any) -> dict[str, Any]:
+    """And without its coding."""
+    return {key: item for key, item in result.items() if key not in CODING_FIELDS} | {
+        "headers": headers
+    }
+
+
 def comparable(old: Any, new: Any) -> tuple[Any, Any]:
     """Two answers to a request, with only the headers in which a difference means something."""
     if not all(isinstance(one, dict) and "headers" in one for one in (old, new)):
@@ -39,4 +48,4 @@ def comparable(old: Any, new: Any) -> tuple[Any, Any]:
         return not (is_fresh or _OF_THE_MOMENT.search(name))
 
     first, second = ({n: _lasting(n, v) for n, v in one.items() if counts(n)} for one in both)
-    return old | {"headers": first}, new | {"headers": second}
+    return with_headers(old, first), with_headers(new, second)

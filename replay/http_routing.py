@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from evalledger.identity.loading import describe_error
 from evalledger.ledger.values import decode, dumps
 from evalledger.models.wire import Asked, model_request
 from evalledger.replay import network
@@ -26,6 +27,7 @@ from evalledger.replay.http_calls import (
     vcr_response,
 )
 from evalledger.replay.model_calls import call_model
+from evalledger.replay.outages import is_unreachable
 
 # Sends a request with the agent's own client. It may be called again later, to catch up.
 Send = Callable[[Request], Response | Awaitable[Response]]
@@ -61,16 +63,23 @@ def located(strand: Strand, request: Request, send: Send) -> Chores[Response]:
             headers={name: value for name, value in request.headers.items() if name != "host"},
         )
     added = {name.lower(): value for name, value in headers.items()}
-    with passing():
-        response: Response = yield from resolved(
-            send(request._replace(headers=request.headers | added))
-        )
+    try:
+        with passing():
+            response: Response = yield from resolved(
+                send(request._replace(headers=request.headers | added))
+            )
+    except Exception as error:
+        if usual != own and is_unreachable(error):
+            strand.session.break_off(
+                f"The environment redirects {usual} to {own}, which could not be reached: "
+                f"{describe_error(error)}. Check that it is up and its certificate trusted."
+            )
+        raise
     if usual == own:
         return response
-    return Response(
-        response.status,
-        [(name, value.replace(own, usual)) for name, value in response.headers],
-        response.body.replace(own.encode(), usual.encode()),
+    named = [(name, value.replace(own, usual)) for name, value in response.headers]
+    return response._replace(
+        headers=named, body=response.body.replace(own.encode(), usual.encode())
     )
 
 
@@ -79,7 +88,10 @@ def _as_tool(strand: Strand, request: Request, send: Send, driver: Callable[...,
 
     def live(arguments: dict[str, Any]) -> Chores[dict[str, Any]]:
         response = yield from located(strand, request_of(method, arguments, request), send)
-        return result_of(response, method)
+        result = result_of(response, method, request.accepted)
+        if "coded" in result and strand.session.secrets.scrub(data := dumps(result)) != data:
+            result["coded"] = ""  # It would hide a credential from the scrubber.
+        return result
 
     name = name_of(method, decode(strand.session.secrets.scrub(dumps(request.url))))
     return Remote("http", name, effect_of(method), None, lambda given: driver(live(given)))
@@ -119,7 +131,8 @@ def exchange(strand: Strand, request: Request, send: Send) -> dict[str, Any]:
     if speaks_mcp(request):
         return vcr_response(drive(_as_mcp(strand, request)))
     tool = _as_tool(strand, request, send, drive)
-    return vcr_response(strand.session.run(tool, strand, (arguments_of(request),), {}))
+    result = strand.session.run(tool, strand, (arguments_of(request),), {})
+    return vcr_response(result, request.accepted)
 
 
 async def exchange_async(strand: Strand, request: Request, send: Send) -> dict[str, Any]:
@@ -128,4 +141,5 @@ async def exchange_async(strand: Strand, request: Request, send: Send) -> dict[s
     if speaks_mcp(request):
         return vcr_response(await drive_async(_as_mcp(strand, request)))
     tool = _as_tool(strand, request, send, drive_async)
-    return vcr_response(await strand.session.run_async(tool, strand, (arguments_of(request),), {}))
+    result = await strand.session.run_async(tool, strand, (arguments_of(request),), {})
+    return vcr_response(result, request.accepted)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import Catalog, ToolCall, Transcript
 from evalledger.ledger.values import encode, encode_sorted
-from evalledger.replay.http_headers import OF_THE_WORLD
+from evalledger.replay.http_headers import OF_THE_WORLD, with_headers
 from evalledger.replay.keys import CallKey, call_key, credentials, split_ignored
 from evalledger.replay.toolbox import Rules
 
@@ -47,7 +47,7 @@ class Snapshot(NamedTuple):
 def answer_hash(call: ToolCall) -> str:
     result = call.result
     if call.protocol == "http" and result:  # Other headers tell of the moment, not of the world.
-        result = result | {"headers": list(map(result.get("headers", {}).get, OF_THE_WORLD))}
+        result = with_headers(result, list(map(result.get("headers", {}).get, OF_THE_WORLD)))
     return digest(encode_sorted([result, pack_error(call), call.changes]))
 
 

@@ -5,6 +5,8 @@ import json
 import threading
 import time
 import uuid
+import zlib
+from base64 import b64encode
 from contextlib import suppress
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -32,6 +34,11 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         shop, url = self.server, urlsplit(self.path)
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.headers.get("transfer-encoding"):
+            while size := int(self.rfile.readline(), 16):
+                raw += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+        raw = gzip.decompress(raw) if self.headers.get("content-encoding") else raw
         body = json.loads(raw) if raw[:1] == b"{" else raw.decode("latin-1")
         self.extra, query = {}, dict(parse_qsl(url.query))
         if url.path == "/slow":
@@ -40,9 +47,13 @@ class Handler(BaseHTTPRequestHandler):
             shop.requests.append((self.command, url.path))
             data = shop.tenants.setdefault(self.headers.get("x-tenant", ""), fresh_tenant())
             status, reply = self.route(shop, data, url.path.strip("/").split("/"), query, body)
+            status = shop.outage or status
             content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-        if "zipped" in query:
-            content, self.extra["content-encoding"] = gzip.compress(content), "gzip"
+        is_agreed = "zipped" in query and "gzip" in self.headers.get("accept-encoding", "")
+        if is_agreed or url.path.endswith(".gz"):
+            content, self.extra["content-encoding"] = gzip.compress(content, mtime=1), "gzip"
+            crc = zlib.crc32(content).to_bytes(4, "big")
+            self.extra["x-amz-checksum-crc32"] = b64encode(crc).decode()
         self.send_response(status)
         for name, value in {"content-type": "application/json", **self.extra}.items():
             self.send_header(name, value)
@@ -83,9 +94,12 @@ class Handler(BaseHTTPRequestHandler):
             case "GET", "me":
                 known = self.headers.get("cookie") == f"sid={data.get('session')}"
                 return 200 if known else 401, {"known": known}
-            case "GET", "moved":
-                self.extra["location"] = "/orders/A1"
-                return 302, {}
+            case _, "moved":
+                self.extra["location"] = query.get("to", "/orders/A1")
+                return 307 if query else 302, {}
+            case "GET", "tags":
+                self.extra["content-type"] = "text/plain"
+                return 200, self.headers.get_all("x-tag")
             case "GET", "image":
                 return 200, bytes(range(256))
             case _, ("echo" | "slow"), *_:
@@ -101,6 +115,7 @@ class Shop(ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.host}"
         self.requests, self.tenants, self.lock = [], {}, threading.Lock()
+        self.outage = None
         self.rate, self.new_id = 1, lambda: f"T-{uuid.uuid4().hex[:8]}"
 
     def count_ids(self):
