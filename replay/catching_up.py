@@ -16,6 +16,7 @@ from evalledger.replay.context import Inside, within
 from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.live import Live, exchanged
 from evalledger.replay.misses import RECORD, spell_call
+from evalledger.replay.outages import is_outage
 from evalledger.replay.revive import CannotRevive, capture, revive
 from evalledger.replay.session import Session
 
@@ -163,6 +164,8 @@ class CatchUp:
         live = answer_of(ToolCall(call.name, None, decode(owned.dumps(result)), error))
         changes = self._comparer.changes(call.name, call.rules, self._recorded(served), live)
         if changes and is_checked:
+            if is_outage(call.rules.protocol, result, error):
+                session.break_off(f"Made again, {call.name} met an outage: {changes[0]}.")
             raise CannotGoOn(
                 f"the recording is stale. Made again, {spell_call(call.name, decode(call.asked))} "
                 f"answered otherwise: {'; '.join(changes[:3])}. If that is fresh each time, "

@@ -29,16 +29,17 @@ class Cursor:
         self._reads: Counter[Place] = Counter()
 
     def preferred(self, tapes: Collection[int]) -> Iterator[int]:
-        """The tape being followed, then the newest run's, then this trial's own index. `tapes` are
-        in order. Nearly always the first will do, so the rest cost nothing until asked for."""
+        """The tape being followed, then the newest run's: those that met no outage, then this
+        trial's own index. `tapes` are in order. Nearly always the first will do, so the rest cost
+        nothing until asked for."""
         if self._tape in tapes and (self.ahead or self._stands(self._tape)):
             yield self._tape
         if self.ahead:
             return
-        labels = self.recordings.labels
+        labels, outages = self.recordings.labels, self.recordings.outages
         for _, of_one_run in groupby(tapes, key=lambda tape: labels[tape][0]):
             others = (t for t in of_one_run if t != self._tape and self._stands(t))
-            yield from sorted(others, key=lambda tape: self._index not in labels[tape][1])
+            yield from sorted(others, key=lambda t: (t in outages, self._index not in labels[t][1]))
 
     def _stands(self, tape: int) -> bool:
         return not self._contradicted >> tape & 1

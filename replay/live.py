@@ -18,6 +18,7 @@ from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.ids import Ids, result_name
 from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
+from evalledger.replay.outages import is_outage
 from evalledger.replay.patches import Patch, assign, make_patch
 from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
 from evalledger.replay.session import Session
@@ -148,7 +149,7 @@ class Live(Source):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
         if call.world is not None and not session.closed:
             self.worlds[len(session.steps)] = call.world
-        return call.step(
+        step = call.step(
             result,
             error,
             state=state,
@@ -156,6 +157,9 @@ class Live(Source):
             shared=owned.shared_with(call.result) or None,
             raced=call.raced,
         )
+        if self.ids is not None and is_outage(step.protocol, call.result, step.error):
+            self.recordable = False  # Nobody asked for it to be recorded, and it would last.
+        return step
 
     def _effects(self, call: Call) -> tuple[str | None, Patch]:
         """(The state in which the answer holds, what the call changed.)"""

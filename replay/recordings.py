@@ -10,6 +10,7 @@ from evalledger.ledger.steps import Catalog, ToolCall, Transcript
 from evalledger.ledger.values import encode, encode_sorted
 from evalledger.replay.http_headers import OF_THE_WORLD, with_headers
 from evalledger.replay.keys import CallKey, call_key, credentials, split_ignored
+from evalledger.replay.outages import is_outage
 from evalledger.replay.toolbox import Rules
 
 START = ""  # The history before any write.
@@ -76,6 +77,7 @@ class Recordings:
         self.snapshots: dict[str, dict[int, Snapshot]] = defaultdict(dict)  # The same.
         self.has_snapshots = False  # The final state is an environment's.
         self.blind: set[int] = set()  # Imported tapes: what they did to trial.state is unknown.
+        self.outages: set[int] = set()  # Tapes that met one.
         self.catalogs: dict[tuple[str, str | None], Catalog] = {}  # By server and version.
         self.keys: set[CallKey] = set()
         self.company: dict[str | None, int] = {}  # The most calls that a tool was parallel among.
@@ -143,6 +145,8 @@ class Recordings:
             self.at[entry.place].setdefault(tape, []).append(entry)
             if entry.after is not None:
                 self.next_write[entry.history][tape] = entry
+        if any(is_outage(e.call.protocol, e.call.result, e.call.error) for e in entries):
+            self.outages.add(tape)
         self.keys.update(entry.key for entry in entries)
         self._add_company([entry.call for entry in entries if entry.call.branch])
         if transcript.is_snapshot and transcript.environment is None:

@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
             shop.requests.append((self.command, url.path))
             data = shop.tenants.setdefault(self.headers.get("x-tenant", ""), fresh_tenant())
             status, reply = self.route(shop, data, url.path.strip("/").split("/"), query, body)
-            status = shop.outage or status
+            status = shop.outages[url.path].pop() if shop.outages.get(url.path) else status
             content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         is_agreed = "zipped" in query and "gzip" in self.headers.get("accept-encoding", "")
         if is_agreed or url.path.endswith(".gz"):
@@ -115,7 +115,7 @@ class Shop(ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.host}"
         self.requests, self.tenants, self.lock = [], {}, threading.Lock()
-        self.outage = None
+        self.outages = {}  # By path: the statuses of its next answers.
         self.rate, self.new_id = 1, lambda: f"T-{uuid.uuid4().hex[:8]}"
 
     def count_ids(self):

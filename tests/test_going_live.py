@@ -441,3 +441,35 @@ def test_the_agent_cannot_depend_on_what_only_a_live_trial_has(project, shop):
 
     with pytest.raises(InputError, match="does not exist in replay"):
         project.run(write(project, agent=agent)[0], tools="record")
+
+
+LOOK = """
+@agent(environment=tenant)
+def support(trial):
+    refund(1)
+    return requests.get(SHOP + "/echo?n=AMOUNT").status_code
+"""
+
+
+def test_an_outage_that_a_trial_meets_on_going_live_is_not_recorded(project, shop):
+    project.run(write(project, "requests", "1", LOOK)[0], tools="record")
+    code = write(project, "requests", "2", LOOK)[0]
+
+    shop.outages = {"/orders/A1/refund": [503] * 3}
+    in_a_repeat = project.run(code, on_miss="live")
+    shop.outages = {"/echo": [503]}
+    project.run(code, on_miss="live", name="down")
+    project.run(code, on_miss="live")
+
+    assert "met an outage" in in_a_repeat.examples["errored"]
+    assert (project.outputs("down"), project.outputs()) == ([503], [200])
+
+
+def test_replay_prefers_a_trial_that_met_no_outage(project, shop):
+    shop.outages = {"/echo": [429]}
+    code = write(project, "requests", "1", LOOK)[0]
+    project.run(code, tools="record", k=2, name="recorded")
+
+    project.run(code, k=2)
+
+    assert (sorted(project.outputs("recorded")), project.outputs()) == ([200, 429], [200, 200])
