@@ -8,6 +8,7 @@ from evalledger.ledger.values import TAG, unpack
 from evalledger.replay.cursor import Cursor
 from evalledger.replay.keys import ANY_STATE, CallKey
 from evalledger.replay.neighbours import Change, neighbours_of
+from evalledger.replay.network import ALLOW
 from evalledger.replay.recordings import Entry
 from evalledger.replay.switches import PREFIX
 
@@ -15,6 +16,11 @@ RECORD = "If the call is intended, record it with --tools record."
 GO_ON = "If the call is intended, go on live with `evalledger continue` or --on-miss live."
 _FRESH = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d:|\b1\d{9}", re.IGNORECASE)
 _SHOWN = 3
+_TOKEN_REQUEST = re.compile(r"POST \S*/(?:access_?)?token/?", re.IGNORECASE)
+_CACHED_TOKEN = (
+    " If the agent keeps its token between trials, only the first to run fetches it: fetch it in "
+    f"every trial or only inside tools; or, if the token has a host of its own, {ALLOW}."
+)
 
 Cause = Literal[
     "arguments", "other writes", "other state", "new tool", "stale code", "no recording", "other"
@@ -126,4 +132,7 @@ def diagnose(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> D
 
 def explain_miss(cursor: Cursor, key: CallKey, matched: Any, state: str | None) -> str:
     why = diagnose(cursor, key, matched, state).why
+    made = {write.key.tool for write, _ in cursor.writes}
+    unmatched = {recorded.tool for recorded in cursor.recordings.keys} ^ (made | {key.tool})
+    why += _CACHED_TOKEN * any(map(_TOKEN_REQUEST.fullmatch, unmatched))
     return f"{spell_call(key.tool, matched)} has no recorded answer. {why}"

@@ -322,3 +322,14 @@ def test_a_live_run_shows_the_answers_that_changed_and_exits_1(project, shop):
 
     assert 'body.status was "active" and is now "lost"' in said
     assert len(evalledger.report("latest").changed_answers) == 1
+
+
+def test_a_miss_that_comes_of_a_cached_token_says_so(project, shop):
+    fetch, look = "call('POST', '/echo/token')", "call('GET', '/orders/A1')"
+    for recorded, replayed in (([look], [fetch, look]), ([fetch, look], [look])):
+        project.suite([{"id": "t0", "input": recorded}])
+        project.record(write_agent(project, "httpx", recorded))
+
+        report = project.run(write_agent(project, "httpx", replayed))
+
+        assert "keeps its token between trials" in report.examples["unreplayable"]
