@@ -22,6 +22,7 @@ class _Served(VCRHTTPResponse):  # type: ignore[misc]
     def __init__(self, response: dict[str, Any], url: str, decode_content: bool | None) -> None:
         self._plain, self.decode_content = BytesIO(response["body"]["plain"]), decode_content
         super().__init__(response, url)
+        self.version, self.version_string = 11, "HTTP/1.1"
 
     @property
     def _content(self) -> BytesIO:

@@ -49,6 +49,7 @@ class Mention(NamedTuple):
     kind: Literal["id", "field", "prose"]
     name: str  # To declare, if it is a fresh id.
     nouns: Nouns
+    field: str = ""  # Its own name, where that has no noun and `name` is another.
 
 
 def nouns(*texts: str) -> Nouns:
@@ -80,7 +81,7 @@ def in_field(place: Place, subject: str) -> Mention | None:
     if not names_an_id(name):
         return Mention("field", name, nouns(*words(name)[-1:]))
     telling = next((text for text in place[:-3:-1] if nouns(text)), subject)
-    return Mention("id", telling or name, nouns(telling))
+    return Mention("id", telling or name, nouns(telling), name)
 
 
 def in_text(found: re.Match[str], place: Place, subject: str) -> Mention | None:

@@ -58,8 +58,8 @@ def _names(mention: Mention) -> Nouns:
 
 def _unclear(number: str, mention: Mention, where: str) -> Unclear:
     return Unclear(
-        f"{mention.name}={number} in {where} may or may not be a fresh id that an earlier write "
-        f"returned. If it is, add {spell(mention.name)} to that write's volatile=[...]."
+        f"{mention.field or mention.name}={number} in {where} may or may not be a fresh id that an "
+        f"earlier write returned. If it is, add {spell(mention.name)} to its volatile=[...]."
     )
 
 
@@ -148,6 +148,7 @@ class Ids:
         meant = {new for kind, new in meanings.items() if kind & (mention.nouns or names)}
         if not meant and not names.isdisjoint(self._others.get(number, ())):
             return number
+        names |= {mention.field.lower()}
         meant = meant or {new for kind, new in meanings.items() if self._also[kind] & names}
         if not meant and mention.kind == "prose":
             return number

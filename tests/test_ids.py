@@ -121,6 +121,10 @@ def test_any_other_stops_the_trial_with_advice_that_works(data):
     assert str(sent(learnt(also=[advised]), data)) == str(data).replace("7", "31")
 
 
+def test_a_field_with_no_noun_can_be_declared_by_its_own_name():
+    assert sent(learnt(also=["ids"]), {"ids": "7,1"}) == {"ids": "31,1"}
+
+
 def test_a_number_that_was_sent_before_the_id_existed_is_something_else():
     ids = Ids()
     sent(ids, {"url": "/projects/7/tickets"})
