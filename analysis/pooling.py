@@ -73,8 +73,8 @@ def _agrees(named: Scores, other: Scores) -> bool:
 
 
 def is_superseded(attempt: Scores, better: Sequence[Scores]) -> bool:
-    """An attempt with misses gives way, whole, to a `better` one on all its tasks that has under half
-    as many. Were only its misses to give way, the new behaviour in them would be drawn away."""
+    """An attempt with misses gives way, whole, to a `better` one on all its tasks that has under
+    half as many. Were only its misses to give way, their new behaviour would be drawn away."""
     return any(
         later.finished
         and len(as_in(later, attempt.tasks).tasks) == len(attempt.tasks)

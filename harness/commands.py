@@ -17,6 +17,7 @@ from evalledger.identity.programs import Program, callers_folder, texts_of, word
 from evalledger.identity.settings import portable
 from evalledger.ledger.definitions import Part
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.secrets import hold_secrets
 from evalledger.ledger.values import value_hash
 from evalledger.models.calling import TIMEOUT_S
 from evalledger.replay.context import Inside, within
@@ -186,4 +187,5 @@ def command_agent(
                 'with no query, as in {"SHOP_URL": "https://shop.example.com"}.'
             )
     function = Command(words, urls, texts_of(env, "env"), time_limit_s, names(files))
+    hold_secrets(function.variables)
     return agent(function, tools=tools, **settings)

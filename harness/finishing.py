@@ -48,6 +48,7 @@ class Finisher:
             played.transcript,
             played.cause,
             played.spent,
+            played.secrets,
             outcome=played.outcome,
             seed=job.seed,
             latency_ms=played.latency_ms,

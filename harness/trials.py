@@ -58,6 +58,7 @@ class Played:
     retried_calls: Sequence[str] = ()
     spent: Spent | None = None  # By the trial so far, earlier attempts included.
     changed: Sequence[ChangedAnswer] = ()
+    secrets: dict[str, str] | None = None
     stops_run: Exception | None = None  # Raised once this trial is stored.
 
 
@@ -148,6 +149,7 @@ class Play:
             cause,
             self._latency_ms,
             wrote=session.wrote,
+            secrets=session.secrets.found,
             went_live=source.went_live,
             retried_calls=session.retried,
         )

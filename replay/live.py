@@ -14,9 +14,11 @@ from evalledger.replay.calls import IMMUTABLE, Call, Source
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Inside, within
 from evalledger.replay.environments import Environment, Stage
-from evalledger.replay.ids import Ids, Unclear, result_name
+from evalledger.replay.id_exchange import Unclear
+from evalledger.replay.ids import Ids, result_name
 from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
+from evalledger.replay.outages import is_outage
 from evalledger.replay.patches import Patch, assign, make_patch
 from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
 from evalledger.replay.session import Session
@@ -59,10 +61,7 @@ class Live(Source):
         if not (self.stage and self.stage.takes_snapshots):
             return None
         world = yield from self.stage.snapshot()
-        try:
-            return self.ids.to_recorded("", world) if self.ids else world
-        except Unclear:
-            return None
+        return world if self.ids is None else self.ids.snapshot_as_recorded(world)
 
     def take_last_snapshot(self) -> Chores[None]:
         if not self._running:  # Otherwise a call that the agent left behind may yet change it.
@@ -150,7 +149,7 @@ class Live(Source):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
         if call.world is not None and not session.closed:
             self.worlds[len(session.steps)] = call.world
-        return call.step(
+        step = call.step(
             result,
             error,
             state=state,
@@ -158,6 +157,9 @@ class Live(Source):
             shared=owned.shared_with(call.result) or None,
             raced=call.raced,
         )
+        if self.ids is not None and is_outage(step.protocol, call.result, step.error):
+            self.recordable = False  # Nobody asked for it to be recorded, and it would last.
+        return step
 
     def _effects(self, call: Call) -> tuple[str | None, Patch]:
         """(The state in which the answer holds, what the call changed.)"""

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import Catalog, ToolCall, Transcript
 from evalledger.ledger.values import encode, encode_sorted
+from evalledger.replay.http_headers import OF_THE_WORLD, with_headers
 from evalledger.replay.keys import CallKey, call_key, credentials, split_ignored
+from evalledger.replay.outages import is_outage
 from evalledger.replay.toolbox import Rules
 
 START = ""  # The history before any write.
@@ -46,7 +48,7 @@ class Snapshot(NamedTuple):
 def answer_hash(call: ToolCall) -> str:
     result = call.result
     if call.protocol == "http" and result:  # Other headers tell of the moment, not of the world.
-        result = result | {"headers": result.get("headers", {}).get("location")}
+        result = with_headers(result, list(map(result.get("headers", {}).get, OF_THE_WORLD)))
     return digest(encode_sorted([result, pack_error(call), call.changes]))
 
 
@@ -75,6 +77,7 @@ class Recordings:
         self.snapshots: dict[str, dict[int, Snapshot]] = defaultdict(dict)  # The same.
         self.has_snapshots = False  # The final state is an environment's.
         self.blind: set[int] = set()  # Imported tapes: what they did to trial.state is unknown.
+        self.outages: set[int] = set()  # Tapes that met one.
         self.catalogs: dict[tuple[str, str | None], Catalog] = {}  # By server and version.
         self.keys: set[CallKey] = set()
         self.company: dict[str | None, int] = {}  # The most calls that a tool was parallel among.
@@ -142,6 +145,8 @@ class Recordings:
             self.at[entry.place].setdefault(tape, []).append(entry)
             if entry.after is not None:
                 self.next_write[entry.history][tape] = entry
+        if any(is_outage(e.call.protocol, e.call.result, e.call.error) for e in entries):
+            self.outages.add(tape)
         self.keys.update(entry.key for entry in entries)
         self._add_company([entry.call for entry in entries if entry.call.branch])
         if transcript.is_snapshot and transcript.environment is None:
