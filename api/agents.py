@@ -15,7 +15,6 @@ from evalledger.harness.config import Config, SandboxKind
 from evalledger.harness.plan import Code
 from evalledger.ledger.errors import InputError
 from evalledger.models.budget import Budget
-from evalledger.models.calling import keep_offline
 from evalledger.replay.declarations import Declarations
 from evalledger.replay.network import Network
 
@@ -40,7 +39,6 @@ def load_agent(
     graders: Sequence[GraderLike] = (),
     sandbox: SandboxKind | None = None,
 ) -> Loaded:
-    keep_offline()
     loaded_graders, [function] = load_graders(graders, agent)
     check_graders(loaded_graders)
     check_takes_one(function, agent, "an agent")

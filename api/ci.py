@@ -15,6 +15,7 @@ from evalledger.analysis.report import pass_rate
 from evalledger.analysis.wording import count, percent, some
 from evalledger.api.attempts import baseline_runs, candidate_runs
 from evalledger.api.continuing import missed_in, take_on
+from evalledger.api.courts import court_for
 from evalledger.api.gate_results import GateResult
 from evalledger.api.gating import Request, decide_on, request_of
 from evalledger.api.playing import plan_run, play
@@ -59,7 +60,9 @@ class _FullTier:
         self.notes = [f"Baseline {name} was set at commit {commit[:8]}."] if commit else []
 
     def _score(self, runs: list[Run]) -> GraderRef:
-        return score_runs(self._store, runs, self._graders, self._progress)[0]
+        return score_runs(
+            self._store, court_for(self._store, self._plan), runs, self._graders, self._progress
+        )[0]
 
     def _rescored_baseline(self) -> Scores:
         store, runs = self._store, baseline_runs(self._store, self._baseline)
@@ -197,7 +200,9 @@ def _side_tier(
         take_on(store, run, plan, progress)
     setting = None if plan.tier == "smoke" else baselines.current(store, name)
     baseline = load_run(store, setting.run) if setting else None
-    grader = score_runs(store, [run, *([baseline] if baseline else [])], graders, progress)[0]
+    grader = score_runs(
+        store, court_for(store, plan), [run, *([baseline] if baseline else [])], graders, progress
+    )[0]
     return judge_tier(store, run, grader, baseline)
 
 

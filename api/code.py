@@ -6,12 +6,14 @@ from typing import Any
 
 from evalledger.graders import checks, rules
 from evalledger.graders.grader import Grader, grader
+from evalledger.graders.judges import Pairwise
 from evalledger.graders.rescoring import name_of
 from evalledger.graders.scoring import fingerprint
 from evalledger.identity.loading import load_all
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
+from evalledger.models.calling import keep_offline
 from evalledger.replay.context import guarded
 
 GraderLike = str | Callable[..., Any]
@@ -44,6 +46,8 @@ def as_graders(loaded: Any, reference: GraderLike) -> list[Grader]:
                 f"{reference} needs settings. In a file, write `rule = {loaded.__name__}(...)`, "
                 "and name that."
             ) from None
+    if isinstance(loaded, Pairwise):
+        raise InputError(f"{reference} judges pairs of trials. Use it with `evalledger prefer`.")
     check_takes_one(loaded, reference, "a grader")
     found = grader(loaded)
     if found.name is None and isinstance(reference, str):
@@ -61,6 +65,7 @@ def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
 
 def load_graders(references: Sequence[GraderLike], *others: Any) -> tuple[list[Grader], list[Any]]:
     """Graders, and other code that must share their modules."""
+    keep_offline()
     with guarded():
         loaded = load_all([*others, *references])
     pairs = zip(loaded[len(others) :], references, strict=True)

@@ -10,6 +10,7 @@ from evalledger.analysis.report import Report
 from evalledger.api.agents import AgentLike
 from evalledger.api.attempts import runs_of_config
 from evalledger.api.code import GraderLike
+from evalledger.api.courts import court_for
 from evalledger.api.playing import plan_run
 from evalledger.api.progress import progress_bar
 from evalledger.api.reporting import report_on
@@ -176,7 +177,11 @@ def continue_run(
             sandbox=sandbox or named.sandbox,
         )
         obstacles, stopped = take_on(store, found, plan, progress)
-        scored = score_runs(store, [found], loaded, progress)[0] if loaded else None
+        scored = (
+            score_runs(store, court_for(store, plan), [found], loaded, progress)[0]
+            if loaded
+            else None
+        )
         report = report_on(store, load_run(store, found.id), scored or own_grader(store, found))
         untouched = {trial.id for trial in missed}
         later = stopped or "A provider or the environment broke. Try again."

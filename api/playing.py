@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from evalledger.api.agents import AgentLike, load_agent, network_of
 from evalledger.api.code import GraderLike, as_list
+from evalledger.api.courts import court_for
 from evalledger.api.progress import progress_bar
 from evalledger.api.rescoring import score_runs
 from evalledger.api.settings import FILE_NAME, Project, or_default
@@ -111,7 +112,11 @@ def play(
         with progress_bar(progress, "running", planned) as advance:
             advance(done)
             runner.play(jobs, (up_to or planned) - done, advance)
-        scored = score_runs(store, [run], graders, progress)[0] if graders else None
+        scored = (
+            score_runs(store, court_for(store, plan), [run], graders, progress)[0]
+            if graders
+            else None
+        )
     if not (run.finished or runner.stopped or up_to):
         store.append(RunFinished(run=run.id))
     return Progressed(

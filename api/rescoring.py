@@ -1,5 +1,6 @@
 """`rescore`."""
 
+import sys
 from collections.abc import Sequence
 from heapq import nsmallest
 from math import inf
@@ -9,10 +10,13 @@ import msgspec
 
 from evalledger.analysis.report import Outcomes, outcomes, pass_rate
 from evalledger.api.code import GraderLike, as_list, is_code, load_graders
+from evalledger.api.courts import court_of
 from evalledger.api.progress import progress_bar
 from evalledger.api.regrading import Changes, changes_of, verdict_flips
 from evalledger.api.settings import Location, Project
 from evalledger.graders import rescoring
+from evalledger.graders.court import Court, total
+from evalledger.graders.estimating import CostAhead, cost_ahead
 from evalledger.graders.forecast import forecast
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts
@@ -26,6 +30,8 @@ from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import find_grader, missing_examples, scores_of
 from evalledger.replay.context import guarded
+
+_MANY = 100  # Trials to be judged, from which the estimate is printed first.
 
 
 class RunScore(Outcomes, frozen=True, kw_only=True):
@@ -53,19 +59,22 @@ class Rescored(GraderWork, frozen=True, kw_only=True):
     runs: list[RunScore] = []  # Only after a whole rescore, since a sample gives no run's score.
     flipped: int | None = None  # Trials with another verdict than under the version before.
     changes: Changes | None = None
+    estimate: CostAhead | None = None  # Where judges had something to do.
+    spent_usd: float | None = 0.0  # On judges.
 
 
 def score_runs(
     store: Ledger,
+    court: Court,
     runs: Sequence[Run],
     graders: Sequence[Grader | GraderRef],
     progress: bool,
     sample: set[str] | None = None,
 ) -> tuple[GraderRef, Counts]:
     trials = sum(run.started.planned for run in runs) if sample is None else len(sample)
-    total = trials * sum(isinstance(g, Grader) for g in graders)
-    with guarded(), noticing_existence(), progress_bar(progress, "grading", total) as advance:
-        return rescoring.rescore(store, runs, graders, advance, sample)
+    work = trials * sum(isinstance(g, Grader) for g in graders)
+    with guarded(), noticing_existence(), progress_bar(progress, "grading", work) as advance:
+        return rescoring.rescore(store, court, runs, graders, advance, sample)
 
 
 def _run_score(store: Ledger, run: Run, grader: GraderRef) -> RunScore:
@@ -120,6 +129,8 @@ def rescore(
     seed: int = 0,
     dry_run: bool = False,
     changes: bool = False,
+    concurrency: int | None = None,
+    max_cost: float | None = None,
     progress: bool = False,
     ledger: Location = None,
 ) -> Rescored:
@@ -152,14 +163,23 @@ def rescore(
         stored = [find_grader(store, str(r), *found) for r in references if not is_code(r)]
         drawn = None if sample is None else _draw(store, found, sample, seed)
         names, size = [run.name for run in found], None if drawn is None else len(drawn)
+        court = court_of(store, project, concurrency, max_cost)
+        ahead = cost_ahead(store, court, found, code, drawn)
+        if ahead and not dry_run and ahead.trials >= _MANY:
+            print(ahead, file=sys.stderr)
         if dry_run:
             with guarded():
                 *members, whole = forecast(store, found, [*stored, *code], drawn).items()
             each = [GraderWork(**_work(*member)) for member in members]
             return Rescored(
-                **_work(*whole), selected=names, sample=size, dry_run=True, members=each
+                **_work(*whole),
+                selected=names,
+                sample=size,
+                dry_run=True,
+                members=each,
+                estimate=ahead,
             )
-        grader, counts = score_runs(store, found, [*stored, *code], progress, drawn)
+        grader, counts = score_runs(store, court, found, [*stored, *code], progress, drawn)
         flips = [flip for run in found for flip in verdict_flips(store, run, grader, changes)]
         flips = [flip for flip in flips if drawn is None or flip.trial in drawn]
         return Rescored(
@@ -167,6 +187,8 @@ def rescore(
             selected=names,
             sample=size,
             runs=[_run_score(store, run, grader) for run in found if drawn is None],
+            estimate=ahead,
+            spent_usd=total(court.paid),
             flipped=len(flips),
             changes=changes_of(store, found, grader, flips) if changes else None,
         )

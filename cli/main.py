@@ -11,7 +11,16 @@ import click
 import evalledger as api
 from evalledger.cli import audit, audit_text, breakdown_text, text
 from evalledger.cli.gating import baseline, ci, gate
-from evalledger.cli.options import STORED, grader_option, graders_option, on_miss, playing, tools
+from evalledger.cli.judging import prefer
+from evalledger.cli.options import (
+    STORED,
+    grader_option,
+    graders_option,
+    judging,
+    on_miss,
+    playing,
+    tools,
+)
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, as_of, pair_by, printed
 from evalledger.cli.planning import power, simulate
 from evalledger.cli.recordings import recordings
@@ -113,6 +122,7 @@ def import_(**options: Any) -> Output:
 @click.option("--seed", type=int, default=0, help="Of the sample. Default: 0.")
 @click.option("--dry-run", is_flag=True, help="Count what would be graded, and store nothing.")
 @click.option("--changes", is_flag=True, help="List the verdicts and gate decisions that flip.")
+@judging
 @printed
 def rescore(**options: Any) -> Output:
     """Grade stored trajectories, without running the agent."""
@@ -232,7 +242,7 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
-for command in (gate, ci, baseline, power, simulate, *audit.COMMANDS, recordings):
+for command in (prefer, gate, ci, baseline, power, simulate, *audit.COMMANDS, recordings):
     cli.add_command(command)
 
 

@@ -40,3 +40,7 @@ playing = several(
     click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
     click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
 )
+judging = several(
+    click.option("--concurrency", type=int, help="Questions to judges at once. Default: 8."),
+    click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on judges."),
+)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 from evalledger.cli.text import safe
-from evalledger.ledger.errors import InputError, StoreError
+from evalledger.ledger.errors import InputError, StoreError, Unfinished
 
 DONE, FAILED, BAD_INPUT, INCONCLUSIVE, BROKEN, INTERRUPTED = 0, 1, 2, 3, 4, 130
 pair_by = click.option(
@@ -82,6 +82,8 @@ def _run(command: Callable[..., Output], as_json: bool, options: dict[str, Any])
                 print(safe(line))
         sys.stdout.flush()
         return output.code
+    except Unfinished as error:
+        return _fail(f"Stopped. {error}", INCONCLUSIVE)
     except InputError as error:
         return _fail(f"Error: {error}", BAD_INPUT)
     except StoreError as error:

@@ -228,11 +228,15 @@ def rescored(r: "Rescored") -> Lines:
             (version(w.grader, w.grader_version), f"{w.graded:,} to grade, {w.cached:,} cached")
             for w in r.members or [r]
         )
+        if r.estimate:
+            yield str(r.estimate)
         if r.ungraded:
             yield f"{count(r.ungraded, 'trial')} came as a score, with no trajectory to grade."
         return
     yield f"{grader}: {r.graded:,} graded, {r.cached:,} cached, {r.ungraded:,} ungraded"
     yield from table((run.name, *_rate(run, run.pass_rate)) for run in r.runs)
+    if r.spent_usd != 0:
+        yield f"Spent on judges: {known(r.spent_usd, '${:,.4f}')}"
     if why := next(filter(None, (run.why_ungraded for run in r.runs)), None):
         yield f"First ungraded: {brief(why, 900)}"
     if r.sample is None:

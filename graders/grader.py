@@ -8,6 +8,7 @@ from typing import Any, get_args, overload
 
 import msgspec
 
+from evalledger.graders.court import Adjourned
 from evalledger.graders.trajectory import CannotGrade, Trajectory
 from evalledger.identity.loading import describe_error
 from evalledger.ledger.definitions import Role
@@ -22,6 +23,7 @@ class Verdict(msgspec.Struct, frozen=True):
     reason: str | None = None
     score: float | None = None
     applies: bool = True
+    confidence: float | None = None  # A judge's, from 0 to 1.
 
     @classmethod
     def not_applicable(cls, reason: str | None = None) -> "Verdict":
@@ -61,6 +63,8 @@ class Grader:
 
                 answer = asyncio.run(answer)
             result = _read(answer)
+        except Adjourned:
+            raise
         except CannotGrade as error:
             result = "ungraded", None, str(error)
         except (Exception, SystemExit) as error:

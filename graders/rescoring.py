@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from evalledger.graders.combine import COMBINED, combination
+from evalledger.graders.court import Court
 from evalledger.graders.grader import Grader
 from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
 from evalledger.graders.work import Sample, work_on
@@ -19,7 +20,9 @@ from evalledger.ledger.verdicts import begin_scoring, define, definition_of, ver
 def name_of(grader: Grader | GraderRef) -> str:
     if isinstance(grader, GraderRef):
         return grader.name
-    return grader.name or getattr(grader.function, "__name__", "grader").strip("<>")
+    return grader.name or getattr(
+        grader.function, "__name__", type(grader.function).__name__.lower()
+    ).strip("<>")
 
 
 def check_graders(graders: Sequence[Grader | GraderRef]) -> None:
@@ -70,6 +73,7 @@ def stored_members(ledger: Ledger, graders: Sequence[Grader | GraderRef]) -> dic
 
 def rescore(
     ledger: Ledger,
+    court: Court,
     runs: Sequence[Run],
     graders: Sequence[Grader | GraderRef],
     progress: Progress = lambda _: None,
@@ -82,7 +86,9 @@ def rescore(
     members = stored_members(ledger, graders)
     for grader in (each for each in graders if isinstance(each, Grader)):
         # Each is hashed just before it runs, so it sees what the one before has cached.
-        scoring = Scoring(ledger, grader, name_of(grader), len(graders) == 1, progress, sample)
+        scoring = Scoring(
+            ledger, court, grader, name_of(grader), len(graders) == 1, progress, sample
+        )
         ref, counts = scoring.score(runs)
         if len(graders) == 1:
             return ref, counts

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from evalledger.graders.court import Adjourned, Case, Court
 from evalledger.graders.grader import Grader, Result
+from evalledger.graders.judges import Panel, Rubric, definition_of_judge
 from evalledger.graders.trajectory import Trajectory
 from evalledger.graders.work import Sample, subjects_of, work_on
-from evalledger.identity.fingerprint import Fingerprint
+from evalledger.identity.fingerprint import Fingerprint, Unchanging
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import VerdictGiven
@@ -77,7 +79,9 @@ def store_verdicts(
                 )
 
 
-def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint:
+def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint | Unchanging:
+    if isinstance(grader.function, Rubric | Panel):
+        return Unchanging(definition_of_judge(grader.function))
     code = Fingerprint(grader, files=grader.files, outside=grader.outside)
     code.watcher.sees_databases = True
     code.recall(definitions(ledger, tables.graders.c.code_hash == code.code_hash))
@@ -91,6 +95,7 @@ class Scoring:
     def __init__(
         self,
         ledger: Ledger,
+        court: Court,
         grader: Grader,
         name: str,
         headline: bool,
@@ -99,6 +104,7 @@ class Scoring:
     ) -> None:
         self._ledger, self._grader, self._name = ledger, grader, name
         self._headline, self._progress, self._sample = headline, progress, sample
+        self._court = court
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
 
@@ -156,20 +162,28 @@ class Scoring:
                         self._kept_back[trial_id] = outcome
                 pending.clear()
 
+        def grade(given: tuple[TrialRow, Trajectory]) -> Result:
+            with self._court.hearing(Case(run.id, given[0].id, version)):
+                return self._code.watcher.run(self._grader.judge, given[1])
+
+        # Users' own graders need not be safe in threads, and mostly wait for nothing.
+        each = self._court.each if isinstance(self._code, Unchanging) else map
+        results = each(grade, zip(fresh, trajectories, strict=True))
         deadline = time.monotonic() + COMMIT_EVERY_S
         try:
             for trial in due:
                 result = self._kept_back.get(trial.id)
                 if result is None:
-                    trajectory = next(trajectories)
-                    result = self._code.watcher.run(self._grader.judge, trajectory)
+                    result = next(results)
                     self._progress(1)
                 pending.append(Pending(trial.id, result, subjects[trial.id]))
                 counts.add(result)
                 if time.monotonic() > deadline:
                     commit()
                     deadline = time.monotonic() + COMMIT_EVERY_S
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Adjourned):
             commit()
             raise
+        finally:
+            getattr(results, "close", int)()
         commit()

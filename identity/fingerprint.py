@@ -11,6 +11,7 @@ from typing import Any
 from evalledger.identity.constants import Constants, StopAt
 from evalledger.identity.files import Files
 from evalledger.identity.places import owner_of_file
+from evalledger.identity.reads import Watcher
 from evalledger.identity.walk import Kind, Walk
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
@@ -99,3 +100,22 @@ class Fingerprint:
                 f"versions. Start again; or, if it is no input, add outside=[{name!r}] "
                 f"to @{what}."
             )
+
+
+class Unchanging:
+    """In place of a fingerprint, for what is all data and reads nothing."""
+
+    files_met = 0
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition, self.code_hash = definition, definition.hash
+        self.watcher, self.secrets = Watcher(lambda *_: None), dict[str, str]()
+
+    def definition(self) -> Definition:
+        return self._definition
+
+    def settle(self) -> None:
+        pass
+
+    def check_unchanged(self, what: str) -> None:
+        pass

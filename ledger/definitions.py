@@ -26,6 +26,7 @@ class Definition(Record, frozen=True):
     parts: dict[str, Part] = {}
     files: list[str] = []  # To look at again the next time this code is hashed.
     members: list[Member] = []  # Of a combination of graders.
+    judge: Any = None  # A model grader, whole, as data.
 
     @property
     def hash(self) -> str:

@@ -11,5 +11,9 @@ class InputError(Exception):
         return cls(f"{path}: {problem}" if line is None else f"{path}, line {line}: {problem}")
 
 
+class Unfinished(InputError):
+    """A limit on spending was reached. The same command goes on from there."""
+
+
 class StoreError(Exception):
     """The ledger could not be read or written. What it had committed is unharmed."""

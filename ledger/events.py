@@ -195,6 +195,36 @@ class CorrectionRevoked(Fact, frozen=True, kw_only=True, tag="correction_revoked
     reason: str | None = None
 
 
+class JurorReplied(Fact, frozen=True, kw_only=True, tag="juror_replied.v1"):
+    """One reply of a judge's model. One that could not be read has no verdict."""
+
+    blobs = ("reply", "reason")
+
+    run: str
+    trial: str
+    grader_version: str
+    request: str  # Hash of all that was asked: the cache key.
+    model: str
+    snapshot: str | None = None
+    reply: str
+    verdict: str | None = None
+    confidence: float | None = None
+    reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class GraderPinned(Fact, frozen=True, kw_only=True, tag="grader_pinned.v1"):
+    """This version of a model grader agreed with people's labels, and may gate."""
+
+    blobs = ("details",)
+
+    grader: str
+    grader_version: str
+    details: str
+
+
 class BaselineSet(Fact, frozen=True, kw_only=True, tag="baseline_set.v1"):
     run: str
     name: str
@@ -250,6 +280,8 @@ Event = (
     | VerdictGiven
     | CorrectionMade
     | CorrectionRevoked
+    | JurorReplied
+    | GraderPinned
     | BaselineSet
     | PolicySet
     | GateOverruled

@@ -130,6 +130,15 @@ verdicts = Projection(
     reason=sa.Text,
     subject=sa.Text,
 )
+replies = Projection(
+    "replies",
+    [["request"], ["grader_version"]],
+    request=sa.Text,
+    grader_version=sa.Text,
+    verdict=sa.Text,
+    snapshot=sa.Text,
+)
+pins = Projection("pins", [["grader"]], grader=sa.Text, grader_version=sa.Text)
 baselines = Projection("baselines", [["name"]], name=sa.Text, run=sa.Text)
 
 PROJECTIONS: dict[type[ev.Fact], Projection] = {
@@ -139,5 +148,7 @@ PROJECTIONS: dict[type[ev.Fact], Projection] = {
     ev.GraderDefined: graders,
     ev.ScoringBegan: scorings,
     ev.VerdictGiven: verdicts,
+    ev.JurorReplied: replies,
+    ev.GraderPinned: pins,
     ev.BaselineSet: baselines,
 }

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evalledger.api.history import history
     from evalledger.api.importing import import_run
     from evalledger.api.planning import power, simulate
+    from evalledger.api.preferring import prefer
     from evalledger.api.projects import init
     from evalledger.api.recordings import recordings_list
     from evalledger.api.recordings_check import recordings_check
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         valid_tool_arguments,
     )
     from evalledger.graders.grader import Verdict, grader
+    from evalledger.graders.judges import pairwise_judge, panel, rubric_judge
     from evalledger.graders.rules import (
         at_most,
         cost_budget,
@@ -109,7 +111,10 @@ __all__ = [
     "only_after",
     "output_matches",
     "paired",
+    "pairwise_judge",
+    "panel",
     "power",
+    "prefer",
     "rebuild",
     "recordings_check",
     "recordings_export",
@@ -118,6 +123,7 @@ __all__ = [
     "recordings_misses",
     "report",
     "rescore",
+    "rubric_judge",
     "run",
     "runs",
     "secrets_in",
@@ -144,6 +150,8 @@ _MODULES = {
     "api.history": ["history"],
     "api.importing": ["import_run"],
     "api.planning": ["power", "simulate"],
+    "api.preferring": ["prefer"],
+    "graders.judges": ["pairwise_judge", "panel", "rubric_judge"],
     "api.projects": ["init"],
     "api.recordings": ["recordings_list"],
     "api.recordings_check": ["recordings_check"],
