@@ -18,6 +18,7 @@ from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.courts import court_for
 from evalledger.api.gate_results import GateResult
 from evalledger.api.gating import Request, decide_on, request_of
+from evalledger.api.pinned import held_to_pins, refusals_ahead, with_pinned
 from evalledger.api.playing import plan_run, play
 from evalledger.api.policies import Override, Overrides, looser_than_the_baselines
 from evalledger.api.rescoring import score_runs
@@ -79,12 +80,19 @@ class _FullTier:
         overrides, (decision, reasons) = Overrides(store, [self._baseline]), settle(findings)
         subject = [config_hash_of(store, self._plan), request.policy, reasons]
         decision, reasons = overrides.accepted(decision, reasons, subject, request.accept)
+        decision, reasons = held_to_pins(
+            store, baseline.grader, overrides, request.override, decision, reasons
+        )
         checked = Checked(
             decision=decision,
             reasons=reasons,
             tier="full",
             overrides=[*allowed, *overrides.used],
-            notes=self.notes + looser_than_the_baselines(store, self._baseline, request.policy),
+            notes=[
+                *request.notes,
+                *self.notes,
+                *looser_than_the_baselines(store, self._baseline, request.policy),
+            ],
         )
         return stored(store, self._baseline, baseline.grader.version, checked)
 
@@ -186,7 +194,13 @@ class _FullTier:
 
 
 def _side_tier(
-    store: Ledger, name: str, plan: Plan, graders: list[Grader], again: bool, progress: bool
+    store: Ledger,
+    name: str,
+    plan: Plan,
+    graders: list[Grader],
+    request: Request,
+    again: bool,
+    progress: bool,
 ) -> Checked:
     earlier = stored_run(store, plan)
     if earlier and plan.on_miss != "live" and missed_in(store, earlier):
@@ -203,7 +217,7 @@ def _side_tier(
     grader = score_runs(
         store, court_for(store, plan), [run, *([baseline] if baseline else [])], graders, progress
     )[0]
-    return judge_tier(store, run, grader, baseline)
+    return judge_tier(store, run, grader, baseline, request)
 
 
 def ci(
@@ -242,6 +256,10 @@ def ci(
     plan = replace(plan, tasks=tasks, tier=tier, policy=request.policy)
     name = baseline or project.settings.baselines.main
     with project.open(ledger, create=True) as store:
+        graders, notes = with_pinned(store, graders)
+        request = replace(request, notes=tuple(notes))
+        if not (override or anyway) and (why := refusals_ahead(store, graders, plan)):
+            return Checked(decision="inconclusive", reasons=[*why, _ANYWAY], tier=tier)
         if tier != "full":
-            return _side_tier(store, name, plan, graders, again, progress)
+            return _side_tier(store, name, plan, graders, request, again, progress)
         return _FullTier(store, name, plan, graders, request, progress).decide(again, anyway)

@@ -55,12 +55,17 @@ def as_graders(loaded: Any, reference: GraderLike) -> list[Grader]:
     return [found]
 
 
-def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
-    """The version that a grader's code has now, whether or not it has scored anything."""
+def one_grader(reference: GraderLike) -> Grader:
     found = load_graders([reference])[0]
     if len(found) != 1:
         raise InputError(f"{reference} names several graders. Their combination is `combined`.")
-    return GraderRef(name_of(found[0]), fingerprint(ledger, found[0]).definition().hash)
+    return found[0]
+
+
+def current_version(ledger: Ledger, reference: GraderLike) -> GraderRef:
+    """The version that a grader's code has now, whether or not it has scored anything."""
+    found = one_grader(reference)
+    return GraderRef(name_of(found), fingerprint(ledger, found).definition().hash)
 
 
 def load_graders(references: Sequence[GraderLike], *others: Any) -> tuple[list[Grader], list[Any]]:

@@ -14,6 +14,7 @@ from evalledger.api.attempts import Pooled, Sides, pool, sides_of, since_it_was_
 from evalledger.api.choosing import GraderChoice, shared_grader
 from evalledger.api.flips import flips_of
 from evalledger.api.gate_results import GateResult, Inputs, partings, since_release
+from evalledger.api.pinned import held_to_pins, pin_notes, pinned_instead
 from evalledger.api.policies import (
     Overrides,
     binding,
@@ -44,6 +45,7 @@ class Request:
     override: str | None = None
     accept: str | None = None
     names_grader: bool = False  # Whoever asks has chosen the grader for this one decision.
+    notes: tuple[str, ...] = ()
 
 
 def _ruling(
@@ -159,6 +161,8 @@ def decide_on(
             what = f"Graders were dropped or loosened after a result was seen: {some(weaker)}"
             decision, reasons = "inconclusive", [f"{what}. To allow that: --override REASON."]
     decision, reasons = overrides.accepted(decision, reasons, basis, request.accept)
+    decision, reasons = held_to_pins(store, grader, overrides, request.override, decision, reasons)
+    notes += [*request.notes, *pin_notes(store, grader, new, old)]
     comparison = replace(ruling.comparison, notes=ruling.comparison.notes + notes)
     flips = flips_of(store, a, b, comparison)
     result = GateResult(
@@ -232,8 +236,8 @@ def gate(
 ) -> GateResult:
     """Decide whether the candidate may be merged, and store the decision.
 
-    `override` is a reason for a loosened policy or dropped tasks, and `accept` one for merging on
-    an inconclusive result.
+    `override` is a reason for a loosened policy, dropped tasks or an unpinned model grader, and
+    `accept` one for merging on an inconclusive result.
     """
     project = Project()
     request = dataclasses.replace(
@@ -245,6 +249,10 @@ def gate(
         old, new = find_run(store, baseline), find_run(store, candidate)
         require_finished(store, old)
         require_finished(store, new)
-        result = decide_on(store, old, new, shared_grader(store, grader, old, new), request)
+        chosen = shared_grader(store, grader, old, new)
+        if grader is None:
+            chosen, notes = pinned_instead(store, chosen, old, new)
+            request = dataclasses.replace(request, notes=tuple(notes))
+        result = decide_on(store, old, new, chosen, request)
         assert result
         return result

@@ -26,7 +26,7 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
 from evalledger.ledger.verdicts import definition_of
 
-What = Literal["policy", "dropped tasks", "inconclusive"]
+What = Literal["policy", "dropped tasks", "unpinned grader", "inconclusive"]
 
 
 class Override(msgspec.Struct, frozen=True, kw_only=True):

@@ -9,8 +9,9 @@ from evalledger.analysis.gate import settle
 from evalledger.analysis.hard_rules import Finding
 from evalledger.analysis.report import Report, summarise, task_means
 from evalledger.analysis.wording import count, percent, points, some, span
-from evalledger.api.gating import record
-from evalledger.api.policies import Override
+from evalledger.api.gating import Request, record
+from evalledger.api.pinned import held_to_pins, pin_notes
+from evalledger.api.policies import Override, Overrides
 from evalledger.api.reporting import report_on
 from evalledger.ledger.events import Decision, GateDecided, Tier
 from evalledger.ledger.runs import Run
@@ -79,7 +80,9 @@ def _holdout(report: Report, baseline: Scores | None) -> list[Finding]:
     return findings
 
 
-def judge_tier(store: Ledger, run: Run, grader: GraderRef, baseline: Run | None) -> Checked:
+def judge_tier(
+    store: Ledger, run: Run, grader: GraderRef, baseline: Run | None, request: Request
+) -> Checked:
     tier, failures = run.started.tier, dict[str, str]()
     scores, report = scores_of(store, run, grader), report_on(store, run, grader)
     theirs = scores_of(store, baseline, grader) if baseline else None
@@ -91,9 +94,16 @@ def judge_tier(store: Ledger, run: Run, grader: GraderRef, baseline: Run | None)
         is_same_agent = baseline is not None and baseline.config_hash == run.config_hash
         findings = _holdout(report, theirs if is_same_agent else None)
         report = msgspec.structs.replace(report, examples={})  # Only totals are shown.
-    decision, reasons = settle(findings)
+    overrides = Overrides(store, [run])
+    decision, reasons = held_to_pins(store, grader, overrides, request.override, *settle(findings))
     checked = Checked(
-        decision=decision, reasons=reasons, tier=tier, report=report, failures=failures
+        decision=decision,
+        reasons=reasons,
+        tier=tier,
+        report=report,
+        failures=failures,
+        overrides=overrides.used,
+        notes=[*request.notes, *pin_notes(store, grader, run)],
     )
     return stored(store, run, grader.version, checked)
 

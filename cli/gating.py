@@ -16,7 +16,11 @@ from evalledger.ledger.errors import InputError
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _deciding = several(
     click.option("--margin", type=float, help="The loss to rule out. Default: the policy's."),
-    click.option("--override", metavar="REASON", help="Allow a looser policy or dropped tasks."),
+    click.option(
+        "--override",
+        metavar="REASON",
+        help="Allow a looser policy, dropped tasks or an unpinned judge.",
+    ),
     click.option("--accept", metavar="REASON", help="Ship on an inconclusive result."),
     click.option("--junit", type=_FILE, help="Also write the result as JUnit XML."),
     click.option("--markdown", type=_FILE, help="Also write it as a pull request comment."),

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import evalledger as api
-from evalledger.cli import audit, audit_text, breakdown_text, text
+from evalledger.cli import audit, audit_text, breakdown_text, calibration, text
 from evalledger.cli.gating import baseline, ci, gate
 from evalledger.cli.judging import prefer
 from evalledger.cli.options import (
@@ -242,7 +242,17 @@ def rebuild(**options: Any) -> Output:
     return Output(result, text.verification(result), DONE if result.ok else FAILED)
 
 
-for command in (prefer, gate, ci, baseline, power, simulate, *audit.COMMANDS, recordings):
+for command in (
+    prefer,
+    *calibration.COMMANDS,
+    gate,
+    ci,
+    baseline,
+    power,
+    simulate,
+    *audit.COMMANDS,
+    recordings,
+):
     cli.add_command(command)
 
 

@@ -141,6 +141,17 @@ def definition_of_judge(judge: Judge) -> Definition:
     return Definition(judge.parts() | {SPEC: Part(kind)}, judge=judge.unconnected())
 
 
+def judge_from(definition: Definition) -> Judge | None:
+    """With no connection settings, whatever the ledger holds."""
+    data = msgspec.to_builtins(definition.judge)
+    judge: Judge | None = msgspec.convert(data, Judge).unconnected() if data else None
+    return judge
+
+
+def seated(judge: Judge | None) -> Sequence[Rubric | Pairwise]:
+    return judge.jurors if isinstance(judge, Panel) else [judge] if judge else []
+
+
 def rubric_judge(
     model: str,
     rubric: str,

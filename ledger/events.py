@@ -215,6 +215,30 @@ class JurorReplied(Fact, frozen=True, kw_only=True, tag="juror_replied.v1"):
     cost_usd: float | None = None
 
 
+class LabelGiven(Fact, frozen=True, kw_only=True, tag="label_given.v1"):
+    """Someone's own judgement of a trial. For a pair, "a" means `trial` and "b" `against`."""
+
+    blobs = ("by",)
+
+    run: str
+    trial: str
+    against: str | None = None
+    grader: str | None = None  # Whose rubric it answers. None for any.
+    label: str
+    by: str
+
+
+class GraderCalibrated(Fact, frozen=True, kw_only=True, tag="grader_calibrated.v1"):
+    """This version was the first to be compared with these items' labels, so a later one may have
+    been tuned on them."""
+
+    blobs = ("items",)
+
+    grader: str
+    grader_version: str
+    items: str
+
+
 class GraderPinned(Fact, frozen=True, kw_only=True, tag="grader_pinned.v1"):
     """This version of a model grader agreed with people's labels, and may gate."""
 
@@ -240,12 +264,12 @@ class PolicySet(Fact, frozen=True, kw_only=True, tag="policy_set.v1"):
 
 
 class GateOverruled(Fact, frozen=True, kw_only=True, tag="gate_overruled.v1"):
-    """A person allowed a looser policy or dropped tasks, or accepted an inconclusive result."""
+    """A person allowed what the gate would not, or accepted an inconclusive result."""
 
     blobs = ("reason",)
 
     run: str
-    what: Literal["policy", "dropped tasks", "inconclusive"]
+    what: Literal["policy", "dropped tasks", "unpinned grader", "inconclusive"]
     subject: str  # Hash of exactly what was allowed.
     reason: str
 
@@ -281,6 +305,8 @@ Event = (
     | CorrectionMade
     | CorrectionRevoked
     | JurorReplied
+    | LabelGiven
+    | GraderCalibrated
     | GraderPinned
     | BaselineSet
     | PolicySet

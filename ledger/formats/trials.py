@@ -42,7 +42,7 @@ def read_score(row: Row, field: str) -> float | None:
     return float(score)
 
 
-def _trial_number(row: Row) -> int | None:
+def trial_number(row: Row) -> int | None:
     if (value := row.fields.get("trial")) is None:
         return None
     if match := _TRIAL.fullmatch(str(value).strip()):
@@ -59,7 +59,7 @@ def place_trials(rows: list[Row]) -> list[tuple[Row, str, int]]:
     numbered: dict[str, bool] = {}
     placed = []
     for row in rows:
-        task_id, number = row.required_name("task_id"), _trial_number(row)
+        task_id, number = row.required_name("task_id"), trial_number(row)
         seen = lines[task_id]
         if numbered.setdefault(task_id, number is not None) != (number is not None):
             raise row.error(

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evalledger.analysis.intervals import paired
     from evalledger.api.baselines import baseline_promote, baseline_set, baseline_show
     from evalledger.api.browsing import log, rebuild, runs, verify
+    from evalledger.api.calibrating import calibrate
     from evalledger.api.ci import ci
     from evalledger.api.continuing import continue_run
     from evalledger.api.correcting import correct, corrections
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from evalledger.api.gating import gate
     from evalledger.api.history import history
     from evalledger.api.importing import import_run
+    from evalledger.api.labelling import label
+    from evalledger.api.pinning import pin
     from evalledger.api.planning import power, simulate
     from evalledger.api.preferring import prefer
     from evalledger.api.projects import init
@@ -86,6 +89,7 @@ __all__ = [
     "baseline_promote",
     "baseline_set",
     "baseline_show",
+    "calibrate",
     "ci",
     "command_agent",
     "compare",
@@ -104,6 +108,7 @@ __all__ = [
     "import_run",
     "init",
     "json_fields_match",
+    "label",
     "log",
     "mcp_server",
     "never_calls",
@@ -113,6 +118,7 @@ __all__ = [
     "paired",
     "pairwise_judge",
     "panel",
+    "pin",
     "power",
     "prefer",
     "rebuild",
@@ -140,6 +146,9 @@ __all__ = [
 _MODULES = {
     "analysis.intervals": ["paired"],
     "api.baselines": ["baseline_promote", "baseline_set", "baseline_show"],
+    "api.calibrating": ["calibrate"],
+    "api.labelling": ["label"],
+    "api.pinning": ["pin"],
     "api.ci": ["ci"],
     "api.browsing": ["log", "rebuild", "runs", "verify"],
     "api.continuing": ["continue_run"],

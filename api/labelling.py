@@ -1,0 +1,181 @@
+"""`label`."""
+
+import os
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from evalledger.api.code import GraderLike, as_list, is_code, one_grader
+from evalledger.api.preferring import load_pairwise, paired_trials
+from evalledger.api.settings import Location, Project
+from evalledger.graders import judge_prompts as prompts
+from evalledger.graders.judges import Pairwise, definition_of_judge, judge_from, seated
+from evalledger.graders.rescoring import name_of
+from evalledger.graders.scoring import fingerprint
+from evalledger.graders.trajectory import CannotGrade, Trajectory
+from evalledger.harness.tiers import has_tag
+from evalledger.ledger.definitions import Definition
+from evalledger.ledger.errors import InputError
+from evalledger.ledger.formats.label_files import read_sheet, write_sheet
+from evalledger.ledger.labels import Item, add_labels, labels_of
+from evalledger.ledger.runs import Run, find_run, suite_of, trials_of
+from evalledger.ledger.store import Ledger
+from evalledger.ledger.tasks import name_problem
+from evalledger.ledger.verdicts import definition_of, find_grader, own_grader, verdicts_of
+
+
+class Blind(NamedTuple):
+    """All that a labeller is shown."""
+
+    number: int
+    of: int
+    rubric: str | None
+    material: str
+    allowed: tuple[str, ...]
+
+
+class Labelled(msgspec.Struct, frozen=True, kw_only=True):
+    by: str
+    items: int  # Drawn, or read from the file.
+    stored: int
+    exported: str | None = None
+
+
+def labeller(store: Ledger, by: str | None) -> str:
+    name = (store.origin.actor or "unknown") if by is None else by.strip()
+    if problem := name_problem(name):
+        raise InputError(f"The labeller's name {problem}. Give another with --by.")
+    return name
+
+
+def runs_named(store: Ledger, names: str | Sequence[str]) -> list[Run]:
+    if not (found := [find_run(store, name) for name in as_list(names)]):
+        raise InputError("Name a run. List them with `evalledger runs`.")
+    return list({run.id: run for run in found}.values())
+
+
+def items_of(store: Ledger, runs: Sequence[Run], pairs: bool) -> list[Item]:
+    if not pairs:
+        suites = [(run, suite_of(store, run)) for run in runs]
+        return [Item(s[t.task_id], (r.id,), (t,)) for r, s in suites for t in trials_of(store, r)]
+    if len(runs) != 2:
+        raise InputError("Pairs come from two different runs. Name both, as A B.")
+    (a, b), tasks = runs, suite_of(store, runs[1])
+    return [Item(tasks[p[0].task_id], (a.id, b.id), p) for p in paired_trials(store, a, b)[0]]
+
+
+def trajectories(store: Ledger, item: Item, shown: bool = False) -> list[Trajectory]:
+    names = [t.transcript for t in (item.shown if shown else item.trials) if t.transcript]
+    task, *transcripts = store.payloads([item.task.blob, *names])
+    return [Trajectory(transcript, task) for transcript in transcripts]
+
+
+def _material(store: Ledger, item: Item, views: Sequence[str]) -> str:
+    sides = trajectories(store, item, shown=True)
+    try:
+        work = [prompts.work_of(side, views) for side in sides]
+        whole = dict(zip("AB", work, strict=True)) if len(work) == 2 else work[0]
+        return prompts.as_text(prompts.task_of(sides[0], views) | whole)
+    except CannotGrade:
+        if "final_state" not in views:
+            raise
+        return _material(store, item, [view for view in views if view != "final_state"])
+
+
+def _grader(
+    store: Ledger, runs: list[Run], grader: GraderLike | None, judge: str | Pairwise | None
+) -> tuple[str | None, Definition | None]:
+    if judge is not None:
+        name, loaded = load_pairwise(judge)
+        return name, definition_of_judge(loaded)
+    if grader is None:
+        return None, None
+    if is_code(grader):
+        code = one_grader(grader)
+        return name_of(code), fingerprint(store, code).definition()
+    ref = find_grader(store, str(grader), *runs)
+    return ref.name, definition_of(store, ref.version)
+
+
+def _draw(
+    store: Ledger, runs: list[Run], items: list[Item], version: str | None, n: int, seed: int
+) -> list[Item]:
+    """Every item has the same chance, and each verdict and mix of tags gets its share."""
+    scores: dict[str, float | None] = {}
+    for run in runs:
+        own = own_grader(store, run)
+        verdicts = verdicts_of(store, run.id, version or (own.version if own else ""))
+        scores |= {trial: verdict.score for trial, verdict in verdicts.items()}
+    chance, lined_up = random.Random(seed), sorted(items, key=lambda item: item.id)
+    chance.shuffle(lined_up)
+    lined_up.sort(key=lambda i: ([str(scores.get(t.id)) for t in i.trials], sorted(i.task.tags)))
+    step, start = max(len(items) / n, 1), chance.random()
+    drawn = [lined_up[int((start + place) * step)] for place in range(min(n, len(items)))]
+    chance.shuffle(drawn)
+    return drawn
+
+
+def label(
+    runs: str | Sequence[str],
+    grader: GraderLike | None = None,
+    *,
+    n: int = 60,
+    seed: int = 0,
+    pairs: bool = False,
+    judge: str | Pairwise | None = None,
+    by: str | None = None,
+    export: str | os.PathLike[str] | None = None,
+    import_: str | os.PathLike[str] | None = None,
+    ask: Callable[[Blind], str | None] | None = None,
+    ledger: Location = None,
+) -> Labelled:
+    """Draw trials to be labelled blind: by `ask`, or in a sheet to `export` and then `import_`.
+
+    `ask` returns a label, "" to skip, or None to stop.
+    """
+    if [export, import_, ask].count(None) != 2:
+        raise InputError("Give one of --export and --import; in Python, one of those or `ask`.")
+    if n < 1:
+        raise InputError(f"-n is {n}. Give a number from 1 up.")
+    with Project().open(ledger) as store:
+        found, who, pairs = runs_named(store, runs), labeller(store, by), pairs or bool(judge)
+        items, (name, definition) = (
+            items_of(store, found, pairs),
+            _grader(store, found, grader, judge),
+        )
+        held = labels_of(store, items, name)
+        if import_ is not None:
+            given = read_sheet(Path(import_), items, who)
+            who = ", ".join(sorted({person for _, person, _ in given}))
+            return Labelled(by=who, items=len(given), stored=add_labels(store, given, name, held))
+        done = {item.content for item in items if who in held.get(item.id, {})}
+        left = [
+            item
+            for item in items
+            if item.content not in done
+            and not has_tag(item.task, "holdout")
+            and all(t.outcome == "completed" and t.transcript and not t.failed for t in item.trials)
+        ]
+        if not left:
+            raise InputError(f"No trajectory is left for {who} to label. Name another run.")
+        drawn = _draw(store, found, left, definition.hash if definition else None, n, seed)
+        jurors = seated(judge_from(definition)) if definition else []
+        rubric = "\n".join(dict.fromkeys(juror.rubric for juror in jurors)) or None
+        views = [*prompts.DEFAULT_VIEWS, *(view for juror in jurors for view in juror.sees)]
+        if export is not None:
+            write_sheet(Path(export), rubric, {i.id: _material(store, i, views) for i in drawn})
+            return Labelled(by=who, items=len(drawn), stored=0, exported=str(export))
+        assert ask
+        allowed, stored = Pairwise.allowed if pairs else ("pass", "fail"), 0
+        for number, item in enumerate(drawn, 1):
+            answer = ask(Blind(number, len(drawn), rubric, _material(store, item, views), allowed))
+            if answer is None:
+                break
+            if answer and answer not in allowed:
+                raise InputError(f"{answer!r} is no label. Give one of {', '.join(allowed)}.")
+            if answer:
+                stored += add_labels(store, [(item, who, item.turned(answer))], name, held)
+        return Labelled(by=who, items=len(drawn), stored=stored)
