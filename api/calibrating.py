@@ -35,7 +35,7 @@ from evalledger.ledger.labels import Item, Labels, add_labels, labels_of, use
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import find_grader, verdicts_of
+from evalledger.ledger.verdicts import definition_of, find_grader, verdicts_of
 
 File = str | os.PathLike[str] | None
 
@@ -153,7 +153,10 @@ def cases_of(
     else:
         ref, said = _on_trials(store, court, runs, chosen, items)
     # A version that gave no verdict showed nothing to tune on.
-    used = use(store, ref, [i for i, s in zip(items, said, strict=True) if s.verdict or s.orders])
+    seen = [i for i, s in zip(items, said, strict=True) if s.verdict or s.orders]
+    for member in definition_of(store, ref.version).members:
+        use(store, GraderRef(member.name, member.version), seen)
+    used = use(store, ref, seen)
     return ref, [
         Case(i, labels[i.id], majority(labels[i.id].values()), s, i.content not in used)
         for i, s in zip(items, said, strict=True)

@@ -83,6 +83,7 @@ class _FullTier:
         decision, reasons = held_to_pins(
             store, baseline.grader, overrides, request.override, decision, reasons
         )
+        looser = looser_than_the_baselines(store, self._baseline, request.policy)
         checked = Checked(
             decision=decision,
             reasons=reasons,

@@ -1,6 +1,7 @@
 """What pins mean to the gate: which version decides, and whether it may ship."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,6 +34,8 @@ _SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "seed", "stop", "max_tokens", "max_completion_tokens"}
     | {"frequency_penalty", "presence_penalty", "reasoning_effort", "thinking", "response_format"}
 )
+# In the definition of code that holds or makes a judge. Its questions may all have stored replies.
+_A_JUDGE = re.compile(r'"type": "rubric",\s+"model"|\brubric_judge\(')
 
 
 def _members(store: Ledger, grader: GraderRef) -> list[Member]:
@@ -46,7 +49,8 @@ def _deciders(store: Ledger, grader: GraderRef) -> list[GraderRef]:
 def _needs_pin(store: Ledger, definition: Definition) -> bool:
     c, version = tables.replies.c, definition.hash
     asked = sa.select(c.position).where(c.grader_version == version).limit(1)
-    return bool(definition.judge or store.rows(asked)) and not pins_of(store, version)
+    holds = (_A_JUDGE.search(str(part.text)) for part in definition.parts.values())
+    return bool(definition.judge or any(holds) or store.rows(asked)) and not pins_of(store, version)
 
 
 def _refusal(store: Ledger, grader: GraderRef) -> str:
