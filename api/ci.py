@@ -89,11 +89,7 @@ class _FullTier:
             reasons=reasons,
             tier="full",
             overrides=[*allowed, *overrides.used],
-            notes=[
-                *request.notes,
-                *self.notes,
-                *looser_than_the_baselines(store, self._baseline, request.policy),
-            ],
+            notes=[*request.notes, *self.notes, *looser],
         )
         return stored(store, self._baseline, baseline.grader.version, checked)
 

@@ -1,12 +1,10 @@
 """What pins mean to the gate: which version decides, and whether it may ship."""
 
 import dataclasses
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from evalledger.analysis.agreement import MIN_KAPPA, MIN_LABELS
@@ -27,15 +25,13 @@ from evalledger.ledger.pins import latest_pin, pins_of
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import definition_of, has_scored
+from evalledger.ledger.verdicts import definition_of, definitions, has_scored
 
 # All that is taken from the ledger unseen. Another setting might say where a request goes.
 _SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "seed", "stop", "max_tokens", "max_completion_tokens"}
     | {"frequency_penalty", "presence_penalty", "reasoning_effort", "thinking", "response_format"}
 )
-# In the definition of code that holds or makes a judge. Its questions may all have stored replies.
-_A_JUDGE = re.compile(r'"type": "rubric",\s+"model"|\brubric_judge\(')
 
 
 def _members(store: Ledger, grader: GraderRef) -> list[Member]:
@@ -47,10 +43,9 @@ def _deciders(store: Ledger, grader: GraderRef) -> list[GraderRef]:
 
 
 def _needs_pin(store: Ledger, definition: Definition) -> bool:
-    c, version = tables.replies.c, definition.hash
-    asked = sa.select(c.position).where(c.grader_version == version).limit(1)
-    holds = (_A_JUDGE.search(str(part.text)) for part in definition.parts.values())
-    return bool(definition.judge or any(holds) or store.rows(asked)) and not pins_of(store, version)
+    stored = definitions(store, tables.graders.c.grader_version == definition.hash)
+    is_model = bool(definition.judge) or any(each.asked_a_judge for each in stored)
+    return is_model and not pins_of(store, definition.hash)
 
 
 def _refusal(store: Ledger, grader: GraderRef) -> str:

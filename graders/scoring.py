@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from evalledger.graders.court import Adjourned, Case, Court
 from evalledger.graders.grader import Grader, Result
 from evalledger.graders.judges import Panel, Rubric, definition_of_judge
@@ -107,6 +109,7 @@ class Scoring:
         self._court = court
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
+        self._asked_a_judge = False
 
     def score(self, runs: Sequence[Run]) -> tuple[GraderRef, Counts]:
         try:
@@ -151,7 +154,8 @@ class Scoring:
             if self._is_settled():
                 self._code.check_unchanged("grader")
                 with ledger.write() as batch:
-                    define(ledger, batch, definition, self._code.code_hash)
+                    seen = replace(definition, asked_a_judge=self._asked_a_judge)
+                    define(ledger, batch, seen, self._code.code_hash)
                     if self._sample is None:
                         ref = GraderRef(self._name, version)
                         begin_scoring(ledger, batch, run, ref, self._headline)
@@ -163,8 +167,10 @@ class Scoring:
                 pending.clear()
 
         def grade(given: tuple[TrialRow, Trajectory]) -> Result:
-            with self._court.hearing(Case(run.id, given[0].id, version)):
-                return self._code.watcher.run(self._grader.judge, given[1])
+            with self._court.hearing(Case(run.id, given[0].id, version)) as case:
+                result = self._code.watcher.run(self._grader.judge, given[1])
+            self._asked_a_judge |= bool(case.worth) and not definition.judge
+            return result
 
         # Users' own graders need not be safe in threads, and mostly wait for nothing.
         each = self._court.each if isinstance(self._code, Unchanging) else map

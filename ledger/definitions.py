@@ -27,6 +27,7 @@ class Definition(Record, frozen=True):
     files: list[str] = []  # To look at again the next time this code is hashed.
     members: list[Member] = []  # Of a combination of graders.
     judge: Any = None  # A model grader, whole, as data.
+    asked_a_judge: bool = False  # Seen while it graded, so no part of the version.
 
     @property
     def hash(self) -> str:

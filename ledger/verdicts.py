@@ -75,7 +75,8 @@ def define(
     version = definition.hash
     stored = list(definitions(ledger, tables.graders.c.grader_version == version))
     files = {name for earlier in stored for name in earlier.files}
-    if not stored or not files.issuperset(definition.files):
+    is_news = definition.asked_a_judge and not any(each.asked_a_judge for each in stored)
+    if not stored or is_news or not files.issuperset(definition.files):
         blob = batch.put(definition)
         batch.add(GraderDefined(grader_version=version, definition=blob, code_hash=code_hash))
 

@@ -125,8 +125,7 @@ def test_labelling_is_blind_in_proportion_and_stored_at_once(project):
     assert evalledger.label("latest", by="x", ask=lambda blind: None).items == 11
 
 
-@pytest.mark.parametrize(("encoding", "separator"), [("cp1252", ";"), ("utf-16", "\t")])
-def test_a_sheet_of_pairs_comes_back_from_a_spreadsheet(project, provider, encoding, separator):
+def test_a_sheet_of_pairs_comes_back_from_a_spreadsheet(project, provider):
     provider.reply = lambda body: says("a" if material(body)["A"]["output"] == "né" else "b")
     project.suite(20)
     project.run(lambda trial: "=" * 40_000, name="old")
@@ -137,10 +136,12 @@ def test_a_sheet_of_pairs_comes_back_from_a_spreadsheet(project, provider, encod
     assert not any(cell.startswith(("=", "-")) for row in rows for cell in row.values())
     for row in rows:
         row["label"] = "B " if "==" in row["transcript"].partition('"B"')[0] else "A"
-    with Path("s.csv").open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([rows[0], *(r.values() for r in rows)])
+    stored = []
 
-    stored = [evalledger.label(["new", "old"], pairs=True, import_="s.csv").stored for _ in "12"]
+    for encoding, separator in (("cp1252", ";"), ("utf-16", "\t")):
+        with Path("s.csv").open("w", encoding=encoding, newline="") as file:
+            csv.writer(file, delimiter=separator).writerows([rows[0], *(r.values() for r in rows)])
+        stored.append(evalledger.label(["new", "old"], pairs=True, import_="s.csv").stored)
     found = evalledger.calibrate(["old", "new"], judge=judge)
 
     assert stored == [20, 0] and {row["label"] for row in rows} == {"A", "B "}
@@ -158,6 +159,7 @@ def test_the_gate_needs_a_pin_or_an_override(judged, project, provider):
     assert "not pinned" in ahead.reasons[0] and len(provider.requests) == asked
     assert evalledger.ci(anyway=True, accept="Fine.").decision == "inconclusive"
     assert evalledger.gate("old", "latest").decision == "inconclusive"
+    assert evalledger.ci("live", anyway=True).decision == "inconclusive"
     assert evalledger.ci(override="No labels yet.").decision == "ship"
     assert [each.what for each in evalledger.ci().overrides] == ["unpinned grader"]
 
