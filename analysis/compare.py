@@ -6,7 +6,9 @@ from typing import Literal
 
 import msgspec
 
+from evalledger.analysis.audit import audited_change
 from evalledger.analysis.flips import expected_flips, flip_chance
+from evalledger.analysis.frontier import FrontierReport
 from evalledger.analysis.interval_bounds import LEVEL
 from evalledger.analysis.intervals import Paired, paired
 from evalledger.analysis.report import Outcomes, mean, outcomes, task_means
@@ -68,6 +70,8 @@ def difference(
     if not both:
         return None
     clusters = [a.tasks[task].cluster or b.tasks[task].cluster for task in both]
+    if False in (audited := [b.ties.get(task) for task in both]):
+        return audited_change([new[task] - old[task] for task in both], audited, clusters, level)
     return paired([old[task] for task in both], [new[task] for task in both], clusters, level=level)
 
 
@@ -115,6 +119,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     luck_flips: float | None = None  # How many flips luck alone would give.
     by_tag: list[TagChange] | None = None  # On request.
+    frontier: FrontierReport | None = None
 
 
 def notes_on(a: Scores, b: Scores, pairing: Pairing) -> list[str]:

@@ -148,6 +148,13 @@ def is_clearly_worse(result: Paired | None, margin: float) -> bool:
     return bool(result and result.ci and result.ci[1] < 0 and result.delta < -margin)
 
 
+def needs_no_wider_audit(ruling: Ruling, margin: float) -> bool:
+    """A loss within the margin blocks on a wide interval, yet may ship on a narrower one."""
+    delta, ci = ruling.comparison.delta, ruling.comparison.ci
+    may_yet_ship = delta is not None and ci is not None and ci[1] < 0 and delta > -margin
+    return ruling.decision == "ship" or (ruling.decision == "block" and not may_yet_ship)
+
+
 def decide_early(a: Scores, b: Scores, terms: Terms) -> Ruling | None:
     """A block, if the candidate's trials so far leave no doubt. Nothing ships early."""
     tasks = pair(a, b, terms.pair_by).shared

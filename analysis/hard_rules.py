@@ -42,7 +42,7 @@ class Figures(msgspec.Struct, frozen=True):
     critical: Figure | None
 
 
-def _critical(a: Scores, b: Scores) -> list[str]:
+def critical_tasks(a: Scores, b: Scores) -> list[str]:
     return [t for t, own in b.tasks.items() if own.critical or a.tasks.get(t, own).critical]
 
 
@@ -66,7 +66,7 @@ def figures(a: Scores, b: Scores, tasks: list[str]) -> Figures:
         return Figure(name, unit, of(a), of(b))
 
     critical = None
-    if names := _critical(a, b):
+    if names := critical_tasks(a, b):
         old, new = (
             [(found.count(1.0), len(found)) for task in names if (found := graded.get(task))]
             for graded in (by_task(a.graded()), by_task(b.graded()))
@@ -102,9 +102,9 @@ def _chance_of_so_few(old: list[float], new: list[float]) -> float:
     return sum(ways) / comb(total, len(new))
 
 
-def _critical_tasks(a: Scores, b: Scores) -> Iterator[Finding]:
+def _critical_rules(a: Scores, b: Scores) -> Iterator[Finding]:
     old, new, at_worst = by_task(a.graded()), by_task(b.graded()), filled(b, 0.0)
-    critical = _critical(a, b)
+    critical = critical_tasks(a, b)
     steady = [task for task in critical if min(old.get(task, [1.0])) == 1]
     flaky = [task for task in critical if task in new and task not in steady]
     if failed := [task for task in steady if task in old and min(new.get(task, [1.0])) < 1]:
@@ -147,7 +147,7 @@ def broken_rules(
 ) -> Iterator[Finding]:
     yield from _suite(comparison, may_drop)
     yield from crashes(comparison)
-    yield from _critical_tasks(a, b)
+    yield from _critical_rules(a, b)
     least, critical = policy.min_critical_pass_hat_k, measured.critical
     if least and critical and (critical.b or 0) < least - 1e-9:
         reason = f"The {critical.name} is {percent(critical.b)}, and must be {percent(least)}."

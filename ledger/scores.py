@@ -57,6 +57,10 @@ class GraderRef(msgspec.Struct, frozen=True):
         return f"{self.name}@{short(self.version)}"
 
 
+def screen_name(panel: str) -> str:
+    return f"{panel}.screen"
+
+
 class Scores(msgspec.Struct, frozen=True, kw_only=True):
     """One grader version by construction, so no figure made from it can mix versions."""
 
@@ -74,6 +78,9 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     tasks: dict[str, PinnedTask]
     trials: list[TrialRow]
     verdicts: dict[str, VerdictRow]  # By trial id, with corrections applied.
+    # Of a comparison on the frontier: whether the panel saw each confident tie. Where it did not,
+    # the verdicts are the screen's, and a change is estimated from the ties that it saw.
+    ties: dict[str, bool] = {}
 
     @property
     def corrections(self) -> dict[str, Corrected]:
