@@ -1,11 +1,13 @@
 """Which grader version a figure is made under."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from evalledger.api.settings import Project
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import Run
-from evalledger.ledger.scores import GraderRef
+from evalledger.ledger.scores import GraderRef, screen_name
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
     definition_of,
@@ -15,7 +17,43 @@ from evalledger.ledger.verdicts import (
     own_grader,
 )
 
+if TYPE_CHECKING:
+    from evalledger.api.judging import Judging
+
 GraderChoice = str | Callable[..., Any] | None
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a command says of frontier judging. None leaves a setting to the panel."""
+
+    frontier: bool = True
+    floor: float | None = None
+    audit: float | None = None
+    max_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("floor", self.floor), ("audit", self.audit)):
+            if value is not None and not 0 <= value <= 1:
+                raise InputError(f"--{name} is {value}. Give a fraction from 0 to 1.")
+
+
+def judging_for(
+    store: Ledger, project: Project, choice: GraderChoice, screening: Screening, *runs: Run
+) -> "Judging | None":
+    """None where no panel with a screen is in play. Without a choice, the project's graders are
+    loaded only if a screen has scored one of the runs, or nothing has scored the last."""
+    if choice is not None:
+        references = [] if isinstance(choice, str) and ":" not in choice else [choice]
+    else:
+        is_screened = any(g.name.endswith(screen_name("")) for g in graders_of(store, *runs))
+        wanted = is_screened or not graders_of(store, runs[-1])
+        references = [project.code(g) for g in project.settings.run.graders if wanted]
+    if not references:
+        return None
+    from evalledger.api.judging import load_judging
+
+    return load_judging(store, project, references, screening)
 
 
 def member_versions(store: Ledger, grader: GraderRef) -> dict[str, str]:

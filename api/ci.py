@@ -13,26 +13,26 @@ from evalledger.analysis.outlook import Outlook, outlook
 from evalledger.analysis.pooling import as_in, has_misses, on_tasks, pooled_baseline
 from evalledger.analysis.report import pass_rate
 from evalledger.analysis.wording import count, percent, some
-from evalledger.api.attempts import baseline_runs, candidate_runs
+from evalledger.api.attempts import baseline_runs, candidate_runs, sides_of
+from evalledger.api.choosing import Screening
 from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.courts import court_for
 from evalledger.api.gate_results import GateResult
 from evalledger.api.gating import Request, decide_on, request_of
+from evalledger.api.judging import Judging
 from evalledger.api.playing import plan_run, play
 from evalledger.api.policies import Override, Overrides, looser_than_the_baselines
-from evalledger.api.rescoring import score_runs
 from evalledger.api.reusing import WAY_ON, config_hash_of, is_set_up_otherwise, run_for, stored_run
 from evalledger.api.settings import Location, Project
 from evalledger.api.side_tiers import Checked, judge_tier, stored
 from evalledger.api.topping_up import top_up
-from evalledger.graders.grader import Grader
 from evalledger.harness.plan import Plan
 from evalledger.harness.tiers import has_tag, of_tier, sampled
 from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Tier
 from evalledger.ledger.runs import Run, baseline_run, load_run, suite_of, trials_of
-from evalledger.ledger.scores import GraderRef, Scores
+from evalledger.ledger.scores import Scores
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import pin
 from evalledger.ledger.verdicts import missing_examples, own_grader, scores_of
@@ -47,11 +47,11 @@ class _FullTier:
         store: Ledger,
         name: str,
         plan: Plan,
-        graders: list[Grader],
+        judging: Judging,
         request: Request,
         progress: bool,
     ) -> None:
-        self._store, self._plan, self._graders = store, plan, graders
+        self._store, self._plan, self._judging = store, plan, judging
         self._request, self._progress = request, progress
         self._baseline = baseline_run(store, name)
         self._setting = baselines.settings_of(store, name)[-1]
@@ -59,15 +59,10 @@ class _FullTier:
         commit = baselines.origin_of(store, self._setting.id).commit
         self.notes = [f"Baseline {name} was set at commit {commit[:8]}."] if commit else []
 
-    def _score(self, runs: list[Run]) -> GraderRef:
-        return score_runs(
-            self._store, court_for(self._store, self._plan), runs, self._graders, self._progress
-        )[0]
-
     def _rescored_baseline(self) -> Scores:
         store, runs = self._store, baseline_runs(self._store, self._baseline)
         release = baselines.current(store, self._request.release)
-        grader = self._score([*runs, *([load_run(store, release.run)] if release else [])])
+        grader = self._judging.score([*runs, *([load_run(store, release.run)] if release else [])])
         first, *others = (scores_of(store, run, grader) for run in runs)
         return pooled_baseline(first, others, self._wanted)
 
@@ -152,11 +147,12 @@ class _FullTier:
             if not run.finished:
                 run, _, stopped = play(store, run, plan, [], self._progress, WAY_ON, size)
                 if stopped:
-                    self._score([run])
+                    self._judging.score([run])
                     return Checked(decision="inconclusive", reasons=[stopped], tier="full")
-            grader = self._score(candidate_runs(store, run))
+            request, sides = self._request, sides_of(store, self._baseline, run)
+            grader, front = self._judging.of(sides, request.pair_by, request.suite)
             if result := decide_on(
-                store, self._baseline, run, grader, self._request, not run.finished
+                store, self._baseline, run, grader, request, not run.finished, front
             ):
                 return msgspec.structs.replace(result, notes=result.notes + self.notes)
         raise AssertionError
@@ -186,7 +182,7 @@ class _FullTier:
 
 
 def _side_tier(
-    store: Ledger, name: str, plan: Plan, graders: list[Grader], again: bool, progress: bool
+    store: Ledger, name: str, plan: Plan, judging: Judging, again: bool, progress: bool
 ) -> Checked:
     earlier = stored_run(store, plan)
     if earlier and plan.on_miss != "live" and missed_in(store, earlier):
@@ -200,9 +196,7 @@ def _side_tier(
         take_on(store, run, plan, progress)
     setting = None if plan.tier == "smoke" else baselines.current(store, name)
     baseline = load_run(store, setting.run) if setting else None
-    grader = score_runs(
-        store, court_for(store, plan), [run, *([baseline] if baseline else [])], graders, progress
-    )[0]
+    grader = judging.score([run, *([baseline] if baseline else [])])
     return judge_tier(store, run, grader, baseline)
 
 
@@ -216,18 +210,21 @@ def ci(
     anyway: bool = False,
     override: str | None = None,
     accept: str | None = None,
+    frontier: bool = True,
+    floor: float | None = None,
+    audit: float | None = None,
     progress: bool = False,
     ledger: Location = None,
     **options: Any,
 ) -> GateResult | Checked:
     """Gate the working tree's agent, running only what the ledger does not hold already.
 
-    `again` adds an attempt, and `anyway` runs a suite that cannot resolve the margin. `override`
-    and `accept` are as for `gate`, and `options` are those of `run`.
+    `again` adds an attempt, and `anyway` runs a suite that cannot resolve the margin. `options` are
+    those of `run`, and the rest those of `gate`.
     """
     if tier not in get_args(Tier):
         raise InputError(f"tier is {tier!r}. Give {', '.join(get_args(Tier))}.")
-    project = Project()
+    project, screening = Project(), Screening(frontier, floor, audit)
     request = replace(request_of(project, margin, override, accept), binds=True)
     forced: dict[str, Any] = {"live": {"tools": "live"}, "smoke": {"tools": "replay"}}.get(tier, {})
     if tier == "smoke" and options.get("k") is None:
@@ -242,6 +239,7 @@ def ci(
     plan = replace(plan, tasks=tasks, tier=tier, policy=request.policy)
     name = baseline or project.settings.baselines.main
     with project.open(ledger, create=True) as store:
+        judging = Judging(store, court_for(store, plan), graders, screening, progress)
         if tier != "full":
-            return _side_tier(store, name, plan, graders, again, progress)
-        return _FullTier(store, name, plan, graders, request, progress).decide(again, anyway)
+            return _side_tier(store, name, plan, judging, again, progress)
+        return _FullTier(store, name, plan, judging, request, progress).decide(again, anyway)

@@ -17,6 +17,7 @@ from evalledger.api.reporting import report_on
 from evalledger.api.rescoring import score_runs
 from evalledger.api.reusing import config_hash_of
 from evalledger.api.settings import Location, Project, or_default
+from evalledger.graders.screening import with_screens
 from evalledger.harness.config import SandboxKind
 from evalledger.harness.plan import Code, Plan, changes
 from evalledger.harness.runner import Runner
@@ -178,7 +179,7 @@ def continue_run(
         )
         obstacles, stopped = take_on(store, found, plan, progress)
         scored = (
-            score_runs(store, court_for(store, plan), [found], loaded, progress)[0]
+            score_runs(store, court_for(store, plan), [found], with_screens(loaded), progress)[0]
             if loaded
             else None
         )

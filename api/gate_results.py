@@ -63,7 +63,7 @@ def since_release(store: Ledger, name: str, pooled: Pooled) -> SinceRelease | No
     if (setting := baselines.current(store, name)) is None:
         return None
     run, b, change = load_run(store, setting.run), pooled.candidate, None
-    if b.grader and has_scored(store, b.grader, run):
+    if b.grader and not b.ties and has_scored(store, b.grader, run):
         a = scores_of(store, run, b.grader)
         change = comparing.difference(
             a, b, task_means(a), task_means(b), comparing.pair(a, b).shared

@@ -2,16 +2,25 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from evalledger.analysis.compare import PairBy
-from evalledger.analysis.gate import EARLY_LEVEL, Check, Ruling, Terms, decide, decide_early
+from evalledger.analysis.gate import (
+    EARLY_LEVEL,
+    Check,
+    Ruling,
+    Terms,
+    decide,
+    decide_early,
+    needs_no_wider_audit,
+)
 from evalledger.analysis.policy import Policy
 from evalledger.analysis.wording import some
 from evalledger.api.attempts import Pooled, Sides, pool, sides_of, since_it_was_a_baseline
-from evalledger.api.choosing import GraderChoice, shared_grader
+from evalledger.api.choosing import GraderChoice, Screening, judging_for, shared_grader
 from evalledger.api.flips import flips_of
 from evalledger.api.gate_results import GateResult, Inputs, partings, since_release
 from evalledger.api.policies import (
@@ -33,6 +42,9 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
 from evalledger.ledger.verdicts import definition_of
 
+if TYPE_CHECKING:
+    from evalledger.api.frontier import Frontier
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
@@ -47,7 +59,12 @@ class Request:
 
 
 def _ruling(
-    store: Ledger, sides: Sides, pooled: Pooled, policy: Policy, given: Inputs
+    store: Ledger,
+    sides: Sides,
+    pooled: Pooled,
+    policy: Policy,
+    given: Inputs,
+    front: "Frontier | None" = None,
 ) -> Ruling | None:
     a, b = pooled.baseline, pooled.candidate
     terms = Terms(policy, pooled.level, given.pair_by, given.may_drop)
@@ -56,11 +73,12 @@ def _ruling(
     assert b.grader
     gated = [
         Check(
-            *pool(store, sides, GraderRef(member.name, member.version), given.suite)[:2],
+            *(front.pooled(ref) if front else pool(store, sides, ref, given.suite))[:2],
             or_default(member.margin, policy.margin),
         )
         for member in definition_of(store, b.grader.version).members
         if member.role == "gated"
+        for ref in [GraderRef(member.name, member.version)]
     ]
     return decide(a, b, terms, gated)
 
@@ -88,17 +106,23 @@ class _Stored(msgspec.Struct):
 def _evidence(scores: Scores) -> list[object]:
     verdicts = ((trial.id, scores.verdicts.get(trial.id)) for trial in scores.trials)
     given = {trial: verdict and [verdict.status, verdict.score] for trial, verdict in verdicts}
-    return [scores.tasks, given, sorted(scores.corrections)]
+    return [scores.tasks, given, sorted(scores.corrections), *filter(None, [scores.ties])]
 
 
 def _without_corrections(
-    store: Ledger, sides: Sides, pooled: Pooled, policy: Policy, given: Inputs, decision: Decision
+    store: Ledger,
+    sides: Sides,
+    pooled: Pooled,
+    policy: Policy,
+    given: Inputs,
+    decision: Decision,
+    front: "Frontier | None",
 ) -> list[str]:
     a, b = pooled.baseline, pooled.candidate
     if not (a.corrections or b.corrections):
         return []
     own = pooled._replace(baseline=a.uncorrected(), candidate=b.uncorrected())
-    ruling = _ruling(store, sides, own, policy, given)
+    ruling = _ruling(store, sides, own, policy, given, front)
     if ruling is None or ruling.decision == decision:
         return []
     return [
@@ -119,11 +143,17 @@ def record(
 
 
 def decide_on(
-    store: Ledger, old: Run, new: Run, grader: GraderRef, request: Request, early: bool = False
+    store: Ledger,
+    old: Run,
+    new: Run,
+    grader: GraderRef,
+    request: Request,
+    early: bool = False,
+    front: "Frontier | None" = None,
 ) -> GateResult | None:
     """Decide, and store the decision. An `early` look gives a block, or else None."""
     sides = sides_of(store, old, new)
-    pooled = pool(store, sides, grader, request.suite)
+    pooled = front.pooled() if front else pool(store, sides, grader, request.suite)
     a, b, overrides = pooled.baseline, pooled.candidate, Overrides(store, sides.candidate)
     tries = since_it_was_a_baseline(store, sides.candidate)
     failures = failures_before(store, old, tries)
@@ -139,14 +169,24 @@ def decide_on(
         may_drop=bool(dropped) and overrides.allow("dropped tasks", dropped, request.override),
         early=early,
     )
-    if (ruling := _ruling(store, sides, pooled, bound.policy, given)) is None:
+    while ruling := _ruling(store, sides, pooled, bound.policy, given, front):
+        if (
+            not front
+            or early
+            or needs_no_wider_audit(ruling, bound.policy.allowed_loss)
+            or not front.widen()
+        ):
+            break
+        pooled = front.pooled()
+        a, b = pooled.baseline, pooled.candidate
+    if ruling is None:
         return None
     basis = value_hash(
         [grader.version, bound.policy, given.pair_by, given.may_drop, *map(_evidence, (a, b))]
     )
     decision = ruling.decision
     reasons = ruling.reasons + _without_corrections(
-        store, sides, pooled, bound.policy, given, decision
+        store, sides, pooled, bound.policy, given, decision, front
     )
     if decision == "ship":
         notes += [
@@ -159,7 +199,11 @@ def decide_on(
             what = f"Graders were dropped or loosened after a result was seen: {some(weaker)}"
             decision, reasons = "inconclusive", [f"{what}. To allow that: --override REASON."]
     decision, reasons = overrides.accepted(decision, reasons, basis, request.accept)
-    comparison = replace(ruling.comparison, notes=ruling.comparison.notes + notes)
+    comparison = replace(
+        ruling.comparison,
+        notes=ruling.comparison.notes + notes,
+        frontier=front.report() if front else None,
+    )
     flips = flips_of(store, a, b, comparison)
     result = GateResult(
         **asdict(comparison),
@@ -228,14 +272,18 @@ def gate(
     pair_by: PairBy = "content",
     override: str | None = None,
     accept: str | None = None,
+    frontier: bool = True,
+    floor: float | None = None,
+    audit: float | None = None,
+    max_cost: float | None = None,
     ledger: Location = None,
 ) -> GateResult:
     """Decide whether the candidate may be merged, and store the decision.
 
     `override` is a reason for a loosened policy or dropped tasks, and `accept` one for merging on
-    an inconclusive result.
+    an inconclusive result. The last four options are as for `compare`.
     """
-    project = Project()
+    project, screening = Project(), Screening(frontier, floor, audit, max_cost)
     request = dataclasses.replace(
         request_of(project, margin, override, accept),
         pair_by=pair_by,
@@ -245,6 +293,10 @@ def gate(
         old, new = find_run(store, baseline), find_run(store, candidate)
         require_finished(store, old)
         require_finished(store, new)
-        result = decide_on(store, old, new, shared_grader(store, grader, old, new), request)
+        if judging := judging_for(store, project, grader, screening, old, new):
+            shared, front = judging.of(sides_of(store, old, new), pair_by)
+        else:
+            shared, front = shared_grader(store, grader, old, new), None
+        result = decide_on(store, old, new, shared, request, front=front)
         assert result
         return result

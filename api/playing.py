@@ -14,6 +14,7 @@ from evalledger.api.progress import progress_bar
 from evalledger.api.rescoring import score_runs
 from evalledger.api.settings import FILE_NAME, Project, or_default
 from evalledger.graders.grader import Grader
+from evalledger.graders.screening import with_screens
 from evalledger.harness.config import SandboxKind
 from evalledger.harness.plan import Plan
 from evalledger.harness.runner import Runner
@@ -113,7 +114,7 @@ def play(
             advance(done)
             runner.play(jobs, (up_to or planned) - done, advance)
         scored = (
-            score_runs(store, court_for(store, plan), [run], graders, progress)[0]
+            score_runs(store, court_for(store, plan), [run], with_screens(graders), progress)[0]
             if graders
             else None
         )

@@ -130,12 +130,14 @@ def redecisions(store: Ledger, runs: Sequence[Run], new: GraderRef) -> Iterator[
         if chosen.isdisjoint((event.run, event.baseline)):
             continue
         baseline, candidate = load_run(store, event.baseline), load_run(store, event.run)
+        details, why_not = store.load(event.details, dict[str, Any]), None
         used = graders_of(store, candidate, baseline)
+        if details.get("frontier"):  # Its panel scored neither run whole.
+            used.append(GraderRef(details["grader"], event.grader_version))
         old = next((ref for ref in used if ref.version == event.grader_version), new)
         is_member = member_versions(store, old).get(new.name, new.version) != new.version
         if not (_succeeds(new, members, old) or is_member):
             continue
-        details, why_not = store.load(event.details, dict[str, Any]), None
         if event.tier != "full" or baseline.id == candidate.id or "inputs" not in details:
             why_not = "it was not a comparison that can be made again"
         elif not _succeeds(new, members, old):

@@ -15,9 +15,10 @@ from evalledger.analysis.report import (
     pass_rate,
     summarise,
 )
-from evalledger.api.choosing import GraderChoice, grader_for, shared_grader
+from evalledger.api.attempts import Sides
+from evalledger.api.choosing import GraderChoice, Screening, grader_for, judging_for, shared_grader
 from evalledger.api.flips import Flips, flips_of, with_luck
-from evalledger.api.settings import AsOf, Location, open_ledger
+from evalledger.api.settings import AsOf, Location, Project, open_ledger
 from evalledger.ledger.events import AnswersChanged
 from evalledger.ledger.runs import Run, find_run, of_run
 from evalledger.ledger.scores import GraderRef, Scores
@@ -97,15 +98,30 @@ def compare(
     *,
     pair_by: PairBy = "content",
     by_tag: bool = False,
+    frontier: bool = True,
+    floor: float | None = None,
+    audit: float | None = None,
+    max_cost: float | None = None,
     as_of: AsOf = None,
     ledger: Location = None,
 ) -> Comparison:
-    """B minus A, paired by task, under one grader version."""
-    with open_ledger(ledger, as_of=as_of) as store:
-        old, new = _both(store, a, b, grader)
+    """B minus A, paired by task, under one grader version.
+
+    A panel with a screen judges on the frontier, or with `frontier=False` every trial. `floor` and
+    `audit` replace the panel's own. With `as_of`, nothing is judged.
+    """
+    project, screening = Project(), Screening(frontier, floor, audit, max_cost)
+    with project.open(ledger, as_of=as_of) as store:
+        runs, front = (find_run(store, a), find_run(store, b)), None
+        if as_of is None and (judging := judging_for(store, project, grader, screening, *runs)):
+            shared, front = judging.of(Sides([runs[0]], [runs[1]]), pair_by, pools=False)
+        else:
+            shared = shared_grader(store, grader, *runs)
+        old, new = front.pooled()[:2] if front else (scores_of(store, run, shared) for run in runs)
         return msgspec.structs.replace(
             with_luck(store, old, new, comparing.compare(old, new, pair_by)),
             by_tag=changes_by_tag(old, new, pair_by) if by_tag else None,
+            frontier=front.report() if front else None,
         )
 
 

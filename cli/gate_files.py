@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from evalledger.analysis.wording import percent, points, span
 from evalledger.api.gate_results import GateResult
 from evalledger.api.side_tiers import Checked
-from evalledger.cli import gate_text
+from evalledger.cli import frontier_text, gate_text
 from evalledger.cli.text import Lines, brief, safe
 
 MARK = "<!-- evalledger -->"
@@ -82,6 +82,7 @@ def _comparison(g: GateResult) -> Lines:
     yield ""
     yield from _table(("", "baseline", "candidate"), rows)
     yield from (f"{len(g.regressed)} regressed and {len(g.fixed)} were fixed. {g.flips.luck}", "")
+    yield from _block(f"{name}: {text}" for name, text in frontier_text.rows(g.frontier))
     if shown := g.flips.regressed[:_LISTED]:
         yield from _table(
             ("regressed", "score", "why", "where they part: baseline", "candidate"),

@@ -29,6 +29,8 @@ def remarks(result: "GateResult | Checked") -> Lines:
         return
     if release := g.since_release:
         change = "unknown: it shares no scored task with the candidate."
+        if g.frontier:
+            change = "unknown: the panel has not scored both runs whole."
         if release.change:
             change = (
                 f"{points(release.change.delta)} points (95% interval {span(release.change.ci)})."
@@ -39,7 +41,9 @@ def remarks(result: "GateResult | Checked") -> Lines:
     if (set_aside := len(g.inputs.candidate) - len(g.attempts)) > 0:
         yield f"It leaves out {count(set_aside, 'run')} that errored, or whose misses were mended."
     if g.level > 0.95 and not g.inputs.early:
-        yield f"A sample or a further attempt is held to a wider interval: {g.level * 100:g}%."
+        is_partial = g.frontier and g.frontier.audited < g.frontier.ties
+        what = "A partial audit" if is_partial else "A sample or a further attempt"
+        yield f"{what} is held to a wider interval: {g.level * 100:g}%."
     if len(g.baseline_runs) > 1:
         yield f"The baseline pools {count(len(g.baseline_runs), 'run')}: {some(g.baseline_runs)}."
     if g.reused:

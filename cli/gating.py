@@ -9,7 +9,15 @@ import click
 
 import evalledger as api
 from evalledger.cli import gate_text as text
-from evalledger.cli.options import grader_option, on_miss, playing, several, tools
+from evalledger.cli.options import (
+    frontier,
+    grader_option,
+    on_miss,
+    playing,
+    screening,
+    several,
+    tools,
+)
 from evalledger.cli.output import DONE, FAILED, INCONCLUSIVE, Output, pair_by, printed
 from evalledger.ledger.errors import InputError
 
@@ -53,6 +61,7 @@ def _decided(
 @click.argument("candidate")
 @grader_option
 @pair_by
+@frontier
 @_deciding
 @printed
 def gate(**options: Any) -> Output:
@@ -72,6 +81,7 @@ def gate(**options: Any) -> Output:
 @click.option("--seed", type=int, help="Fixes the sample and trial.seed. Default: 0.")
 @click.option("--again", is_flag=True, help="Add an attempt. Earlier ones still count.")
 @click.option("--anyway", is_flag=True, help="Run even if the suite cannot resolve the margin.")
+@screening
 @_deciding
 @_running
 @printed

@@ -14,6 +14,7 @@ from evalledger.cli.gating import baseline, ci, gate
 from evalledger.cli.judging import prefer
 from evalledger.cli.options import (
     STORED,
+    frontier,
     grader_option,
     graders_option,
     judging,
@@ -149,6 +150,7 @@ def report(**options: Any) -> Output:
 @grader_option
 @pair_by
 @_by_tag
+@frontier
 @as_of
 @printed
 def compare(**options: Any) -> Output:

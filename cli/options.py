@@ -40,7 +40,22 @@ playing = several(
     click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on models."),
     click.option("--sandbox", type=click.Choice(["bwrap"]), help="Confine a command agent."),
 )
+_judges_cost = click.option(
+    "--max-cost", type=float, metavar="USD", help="Stop at this spend on judges."
+)
+screening = several(
+    click.option(
+        "--no-frontier",
+        "frontier",
+        flag_value=False,
+        default=True,
+        help="Have a panel with a screen judge every trial.",
+    ),
+    click.option("--floor", type=float, help="The confidence that a tie needs to skip the panel."),
+    click.option("--audit", type=float, help="The share of confident ties that is panelled too."),
+)
+frontier = several(screening, _judges_cost)
 judging = several(
     click.option("--concurrency", type=int, help="Questions to judges at once. Default: 8."),
-    click.option("--max-cost", type=float, metavar="USD", help="Stop at this spend on judges."),
+    _judges_cost,
 )

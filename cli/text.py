@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalledger.analysis.flips import luck_in_words
 from evalledger.analysis.wording import count, percent, points, some, span
+from evalledger.cli import frontier_text
 from evalledger.ledger.hashing import short
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ def comparison(
     rows.append(("stable", f"{c.stable_pass} pass, {c.stable_fail} fail{mixed}"))
     if c.unscored:
         rows.append(("not scored", f"{len(c.unscored)}: {some(c.unscored)}"))
-    yield from table([*rows, *_suite_changes(c), *more])
+    yield from table([*rows, *_suite_changes(c), *more, *frontier_text.rows(c.frontier)])
     if flip_ids and (c.fixed or c.regressed):
         yield luck_in_words(len(c.fixed), len(c.regressed), c.luck_flips, c.ci)
     yield from (f"Note: {note}" for note in c.notes)
