@@ -199,6 +199,18 @@ def test_a_pinned_version_gates_until_its_successor_is_pinned(judged, project, p
     assert second.items == 20 and evalledger.ci().grader_version == second.grader_version
 
 
+def test_a_pinned_panel_is_rebuilt_behind_todays_screen(judged, project):
+    jury = f'evalledger.panel(polite, screen=evalledger.rubric_judge("{GPT}", "Quickly."))'
+    project.write("code_.py", f"{CODE}polite = {jury}")
+    evalledger.label("old", "code_.py:polite", ask=rightly)
+    pinned = evalledger.pin("old", "code_.py:polite", **LOW).grader_version
+    project.edit("code_.py", "one", "two")
+    project.edit("code_.py", "Polite.", "Kind.")
+
+    for result in (evalledger.ci(), evalledger.gate("old", "latest")):
+        assert (result.decision, result.grader_version) == ("ship", pinned) and result.frontier
+
+
 def test_gpt_4_on_llmbar_natural(project, provider, shared_data):
     path = shared_data / "llmbar/Natural/evaluators/GPT-4/Vanilla/result.json"
     items = json.loads(path.read_text())
