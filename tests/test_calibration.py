@@ -228,12 +228,14 @@ def test_gpt_4_on_llmbar_natural(project, provider, shared_data):
         outputs = {f"t{n}": item[side] for n, item in enumerate(items)}
         project.run(lambda trial, outputs=outputs: outputs[trial.input], name=side)
     file = label_file(project, [(f"t{n}", " ab"[item["label"]]) for n, item in enumerate(items)])
-    runs, judge = ["output_1", "output_2"], pairwise_judge(GPT, "It follows the instruction.")
+    project.write("j.py", f"import evalledger\nbetter = evalledger.pairwise_judge('{GPT}', 'Apt.')")
+    runs, judge = ["output_1", "output_2"], "j.py:better"
 
     found = evalledger.calibrate(runs, labels=file, judge=judge)
 
     assert [order.kappa for order in found.orders] == approx([0.8977, 0.9179], abs=5e-5)
     assert (found.items, found.inconsistent, len(found.disagreements)) == (95, 5, 2)
+    assert "95 of 100" in project.cli("calibrate", *runs, "--judge", judge)
     assert evalledger.pin(runs, judge=judge).pinned and len(provider.requests) == 200
 
 

@@ -207,7 +207,7 @@ def test_ci_pools_attempts_on_the_frontier_and_still_stops_early(project, calls)
     assert (shipped.decision, shipped.grader, len(shipped.attempts)) == ("ship", "jury", 2)
     assert len(panelled(calls)) == shipped.frontier.audited < 40
     project.edit("agent.py", "good", "bad")
-    blocked = evalledger.ci()
+    blocked = evalledger.ci(**ANYWAY)
     assert (blocked.decision, blocked.inputs.early, blocked.b.trials) == ("block", True, 20)
 
 
