@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from math import inf
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,8 +12,6 @@ from evalledger.graders.rescoring import check_graders
 from evalledger.harness.agents import Agent
 from evalledger.harness.config import Config, SandboxKind
 from evalledger.harness.plan import Code
-from evalledger.ledger.errors import InputError
-from evalledger.models.budget import Budget
 from evalledger.replay.declarations import Declarations
 from evalledger.replay.network import Network
 
@@ -63,13 +60,10 @@ def network_of(
     project: Project, retries: int | None = None, max_cost: float | None = None
 ) -> Network:
     settings = project.settings
-    limit = or_default(max_cost, settings.run.max_cost)
-    if limit is not None and not (isinstance(limit, int | float) and 0 < limit < inf):
-        raise InputError(f"max_cost is {limit!r}. Give an amount of dollars above 0.")
     return Network(
         allow=hosts_of(settings.network.allow),
         model_hosts=hosts_of(settings.network.model_hosts),
         prices=settings.prices,
         retries=or_default(retries, settings.run.retries),
-        budget=Budget(limit) if limit else None,
+        budget=project.budget(max_cost),
     )

@@ -17,8 +17,8 @@ from evalledger.api.attempts import baseline_runs, candidate_runs, sides_of
 from evalledger.api.choosing import Screening
 from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.courts import court_for
+from evalledger.api.deciding import Request, decide_on, request_of
 from evalledger.api.gate_results import GateResult
-from evalledger.api.gating import Request, decide_on, request_of
 from evalledger.api.judging import Judging
 from evalledger.api.pinned import held_to_pins, refusals_ahead, with_pinned
 from evalledger.api.playing import plan_run, play

@@ -1,27 +1,29 @@
 """The limits under which a command asks judges."""
 
-from evalledger.api.agents import network_of
+from typing import TYPE_CHECKING
+
 from evalledger.api.settings import Project, or_default
 from evalledger.graders.court import Court
-from evalledger.harness.plan import LIMITS, Plan
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.store import Ledger
+
+if TYPE_CHECKING:
+    from evalledger.harness.plan import Plan
+
+_MOST_AT_ONCE = 4096
 
 
 def court_of(
     store: Ledger, project: Project, concurrency: int | None = None, max_cost: float | None = None
 ) -> Court:
-    at_once, (low, high) = (
-        or_default(concurrency, project.settings.run.concurrency),
-        LIMITS["concurrency"],
-    )
-    if not (isinstance(at_once, int) and low <= at_once <= high):
-        raise InputError(f"concurrency is {at_once!r}. Give a whole number from {low} to {high}.")
-    network = network_of(project, None, max_cost)
-    return Court(store, network.prices, network.retries, at_once, network.budget)
+    settings = project.settings
+    at_once = or_default(concurrency, settings.run.concurrency)
+    if not (isinstance(at_once, int) and 1 <= at_once <= _MOST_AT_ONCE):
+        raise InputError(f"concurrency is {at_once!r}. Give a whole number up to {_MOST_AT_ONCE}.")
+    return Court(store, settings.prices, settings.run.retries, at_once, project.budget(max_cost))
 
 
-def court_for(store: Ledger, plan: Plan) -> Court:
+def court_for(store: Ledger, plan: "Plan") -> Court:
     """Judges spend from the same budget as the run."""
     network = plan.network
     return Court(store, network.prices, network.retries, plan.concurrency, network.budget)

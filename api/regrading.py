@@ -120,7 +120,7 @@ def verdict_flips(store: Ledger, run: Run, new: GraderRef, reasons: bool) -> Ite
 
 def redecisions(store: Ledger, runs: Sequence[Run], new: GraderRef) -> Iterator[Redecided]:
     """The decisions on these runs that were made under an earlier version of `new`."""
-    from evalledger.api.gating import redecide
+    from evalledger.api.rulings import redecide
 
     c, chosen, members = tables.events.c, {run.id for run in runs}, member_versions(store, new)
     decided = store.events(c.run.in_(sa.select(tables.runs.c.id)), c.type == "gate_decided")

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,7 @@ from evalledger.ledger.events import OnMiss, ToolMode
 from evalledger.ledger.past import AsOf as AsOf
 from evalledger.ledger.steps import Declaration
 from evalledger.ledger.store import Ledger
+from evalledger.models.budget import Budget
 from evalledger.models.prices import Price
 
 FILE_NAME = "evalledger.toml"
@@ -96,6 +98,12 @@ class Project:
 
     def code(self, reference: str) -> str:
         return self.path(reference) if ".py:" in reference else reference
+
+    def budget(self, max_cost: float | None) -> Budget | None:
+        limit = or_default(max_cost, self.settings.run.max_cost)
+        if limit is not None and not (isinstance(limit, int | float) and 0 < limit < inf):
+            raise InputError(f"max_cost is {limit!r}. Give an amount of dollars above 0.")
+        return Budget(limit) if limit else None
 
     def open(self, location: Location, *, create: bool = False, as_of: AsOf = None) -> Ledger:
         default = self.settings.ledger

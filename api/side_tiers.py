@@ -9,7 +9,7 @@ from evalledger.analysis.gate import settle
 from evalledger.analysis.hard_rules import Finding
 from evalledger.analysis.report import Report, summarise, task_means
 from evalledger.analysis.wording import count, percent, points, some, span
-from evalledger.api.gating import Request, record
+from evalledger.api.deciding import Request, record
 from evalledger.api.pinned import held_to_pins, pin_notes
 from evalledger.api.policies import Override, Overrides
 from evalledger.api.reporting import report_on
