@@ -48,7 +48,8 @@ class FrontierReport(msgspec.Struct, frozen=True, kw_only=True):
     ties: int
     audited: int
     missed: list[str]  # Audited ties that the panel found to be flips.
-    missed_flip_rate: Estimate  # Among the ties.
+    missed_flip_rate: Estimate  # Among the ties, from the audits that ended in a verdict.
+    overruled: list[str]  # Unaudited ties with a stored panel verdict that is not the screen's.
     spent_usd: float | None  # By this command.
     screens_usd: float | None  # These two: on the compared trials, whenever it was paid.
     panels_usd: float | None

@@ -75,7 +75,7 @@ class Calibration(Agreement, frozen=True, kw_only=True):
     grader: str
     grader_version: str
     labelled: int
-    fresh: int  # No earlier version was calibrated on them.
+    fresh: int  # Distinct, and no earlier version was calibrated on them.
     split: int  # Their labellers have no majority.
     ungraded: int
     inconsistent: int
@@ -225,7 +225,7 @@ def calibrate(
         grader=ref.name,
         grader_version=ref.version,
         labelled=len(cases),
-        fresh=sum(case.is_fresh for case in cases),
+        fresh=len({case.item.content for case in cases if case.is_fresh}),
         split=len(cases) - len(settled),
         ungraded=sum(not (c.said.verdict or c.said.orders) for c in settled),
         inconsistent=sum(one != other for _, (one, other) in asked),

@@ -75,8 +75,9 @@ class _FullTier:
         overrides, (decision, reasons) = Overrides(store, [self._baseline]), settle(findings)
         subject = [config_hash_of(store, self._plan), request.policy, reasons]
         decision, reasons = overrides.accepted(decision, reasons, subject, request.accept)
+        grader = self._judging.behind(baseline.grader, self._baseline)
         decision, reasons = held_to_pins(
-            store, baseline.grader, overrides, request.override, decision, reasons
+            store, grader, overrides, request.override, decision, reasons
         )
         looser = looser_than_the_baselines(store, self._baseline, request.policy)
         checked = Checked(
@@ -207,7 +208,7 @@ def _side_tier(
         take_on(store, run, plan, progress)
     setting = None if plan.tier == "smoke" else baselines.current(store, name)
     baseline = load_run(store, setting.run) if setting else None
-    grader = judging.score([run, *([baseline] if baseline else [])])
+    grader = judging.convene([run, *([baseline] if baseline else [])], None)
     return judge_tier(store, run, grader, baseline, request)
 
 

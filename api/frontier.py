@@ -149,12 +149,20 @@ class Frontier:
             level=audit.level_at(self._pooled.level, self._audited, len(self._ties)),
         )
 
+    def _overruled(self) -> list[str]:
+        """They stay ties: to pick tasks by the panel's verdict would bias the audit."""
+        said, held = self._verdicts(self._screen), self._verdicts(self.grader)
+        differ = {t for t, v in held.items() if t in said and v.score not in (None, said[t].score)}
+        return sorted(task for task in self._ties[self._audited :] if self._ids([task]) & differ)
+
     def report(self) -> FrontierReport:
-        missed, trials = self._missed(), self._ids(self._trials)
+        missed, trials, versions = self._missed(), self._ids(self._trials), self._versions
+        audits = self._under(self.grader, self._ties[: self._audited])
+        judged = sum(task in missed or None not in (*seen.a, *seen.b) for task, seen in audits)
         screens, panels, saved, floors = zip(
             *(
                 account(
-                    self._store, self._versions[screen_name(name)], self._versions[name], trials
+                    self._store, self._runs, versions[screen_name(name)], versions[name], trials
                 )
                 for name in self._panels
             ),
@@ -167,7 +175,8 @@ class Frontier:
             ties=len(self._ties),
             audited=self._audited,
             missed=missed,
-            missed_flip_rate=audit.missed_flips(len(missed), self._audited, not self._stages),
+            missed_flip_rate=audit.missed_flips(len(missed), judged, judged == len(self._ties)),
+            overruled=self._overruled(),
             spent_usd=total(self._judging.court.paid),
             screens_usd=total(screens),
             panels_usd=total(panels),

@@ -1,13 +1,15 @@
 """What the ledger holds of a screen and its panel: their costs, and how well they agreed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from evalledger.analysis.frontier import saving, suggested_floor
 from evalledger.graders.court import total
+from evalledger.graders.work import subjects_of
 from evalledger.ledger import tables
 from evalledger.ledger.events import JurorReplied
 from evalledger.ledger.juries import replies
+from evalledger.ledger.runs import Run, trials_of
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import verdicts_of
 
@@ -27,7 +29,16 @@ def _by_trial(given: Sequence[JurorReplied], trials: Collection[str]) -> dict[st
     return {trial: total(each) for trial, each in costs.items()}
 
 
-def account(store: Ledger, screen: str, panel: str, trials: Collection[str]) -> Account:
+def _free(store: Ledger, runs: Sequence[Run], panel: str) -> Iterator[str]:
+    """The trials that equal one which the panel has judged."""
+    for run in runs:
+        _, subjects, cached = subjects_of(store, run, panel, trials_of(store, run))
+        yield from (trial for trial, subject in subjects.items() if subject in cached)
+
+
+def account(
+    store: Ledger, runs: Sequence[Run], screen: str, panel: str, trials: Collection[str]
+) -> Account:
     """Given the two versions. A trial that shared another's screen reply would have shared its
     panel too, so it counts as no saving."""
     said, voted = (replies(store, tables.replies.c.grader_version == v) for v in (screen, panel))
@@ -43,5 +54,6 @@ def account(store: Ledger, screen: str, panel: str, trials: Collection[str]) -> 
         and verdict.status == "graded"
     ]
     screening, each = total(list(screens.values())), list(panels.values())
-    saved = saving(len(screens.keys() - held.keys()), each, screening)
+    skipped = screens.keys() - held.keys() - set(_free(store, runs, panel))
+    saved = saving(len(skipped), each, screening)
     return Account(screening, total(each), saved, suggested_floor(history))

@@ -53,6 +53,10 @@ class Judging:
         progress = self._progress and trials != set()
         return score_runs(self.store, self.court, runs, self.graders, progress, trials)[0]
 
+    def behind(self, scored: GraderRef, run: Run) -> GraderRef:
+        """The grader with its panels, given what `score` returned. No juror is asked."""
+        return self.convene([run], set()) if self._panels else scored
+
     def of(
         self,
         sides: Sides,

@@ -152,16 +152,17 @@ def label(
             who = ", ".join(sorted({person for _, person, _ in given}))
             return Labelled(by=who, items=len(given), stored=add_labels(store, given, name, held))
         done = {item.content for item in items if who in held.get(item.id, {})}
-        left = [
-            item
-            for item in items
+        left = {
+            item.content: item  # Equal trials are one piece of evidence.
+            for item in items[::-1]
             if item.content not in done
             and not has_tag(item.task, "holdout")
             and all(t.outcome == "completed" and t.transcript and not t.failed for t in item.trials)
-        ]
+        }
         if not left:
             raise InputError(f"No trajectory is left for {who} to label. Name another run.")
-        drawn = _draw(store, found, left, definition.hash if definition else None, n, seed)
+        version = definition.hash if definition else None
+        drawn = _draw(store, found, list(left.values()), version, n, seed)
         jurors = seated(judge_from(definition)) if definition else []
         rubric = "\n".join(dict.fromkeys(juror.rubric for juror in jurors)) or None
         views = [*prompts.DEFAULT_VIEWS, *(view for juror in jurors for view in juror.sees)]

@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,9 +11,16 @@ from evalledger.api.attempts import candidate_runs
 from evalledger.api.policies import Overrides
 from evalledger.api.reusing import stored_run
 from evalledger.graders.combine import combination
-from evalledger.graders.court import CONNECTION
+from evalledger.graders.court import is_connection
 from evalledger.graders.grader import Grader
-from evalledger.graders.judges import Panel, Rubric, definition_of_judge, judge_from, seated
+from evalledger.graders.judges import (
+    Pairwise,
+    Panel,
+    Rubric,
+    definition_of_judge,
+    judge_from,
+    seated,
+)
 from evalledger.graders.rescoring import name_of
 from evalledger.harness.plan import Plan
 from evalledger.ledger import tables
@@ -121,17 +127,21 @@ def pinned_instead(store: Ledger, grader: GraderRef, *runs: Run) -> tuple[Grader
 
 
 def _rebuilt(stored: Definition, version: str, today: Rubric | Panel) -> Rubric | Panel | None:
-    """The pinned judge, reached as today's is. None unless it comes out as exactly that version."""
+    """The pinned judge, reached as today's is. None unless it comes out as exactly that version,
+    and today's code says where each of its providers is."""
+
+    def alike(juror: Rubric | Pairwise) -> list[Rubric | Pairwise]:
+        provider = juror.model.rpartition("/")[0]
+        return [j for j in seated(today) if j.model.rpartition("/")[0] == provider]
 
     def connected(juror: Rubric) -> Rubric:
-        provider = juror.model.rpartition("/")[0]
-        alike = [j for j in seated(today) if j.model.rpartition("/")[0] == provider]
-        alike.sort(key=lambda j: j.model != juror.model)
-        now: dict[str, Any] = alike[0].settings if alike else {}
+        now = min(alike(juror), key=lambda j: j.model != juror.model).settings
         kept = {n: v for n, v in juror.settings.items() if n in _SAMPLING or now.get(n) == v}
-        return replace(juror, settings=kept | {n: v for n, v in now.items() if n in CONNECTION})
+        return replace(juror, settings=kept | {n: v for n, v in now.items() if is_connection(n)})
 
     judge = judge_from(stored)
+    if not all(map(alike, seated(judge))):
+        return None
     if isinstance(judge, Panel):
         jurors = [connected(juror) for juror in judge.jurors]
         judge = replace(today, jurors=jurors) if isinstance(today, Panel) else Panel(jurors)

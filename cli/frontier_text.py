@@ -21,10 +21,12 @@ def rows(f: "FrontierReport | None") -> list[tuple[str, str]]:
     rest = "; the rest keep the screen's verdicts" * (f.audited < f.ties)
     floor = "suggests none yet" if f.suggested_floor is None else f"suggests {f.suggested_floor:g}"
     ever = f"screens {_usd(f.screens_usd)}, panels {_usd(f.panels_usd)}"
+    known = f"stored verdicts overrule the screen on {some(f.overruled)}; use --no-frontier"
     return [
         ("escalated", count(sum(f.escalated.values()), "task") + f" ({causes})" * bool(causes)),
         ("audited", f"{f.audited:,} of {count(f.ties, 'confident tie')}{rest}"),
         ("missed flips", f"{percent(rate.value)}{interval}{found}"),
+        *([("not counted", known)] if f.overruled else []),
         ("spent", f"{_usd(f.spent_usd)} now (in all: {ever})"),
         ("saved", _usd(f.saved_usd)),
         ("floor", f"{f.floor:g}; stored history {floor}"),

@@ -1,5 +1,6 @@
 """Putting questions to judges' models: each reply is stored at once, and never paid for twice."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,8 @@ from evalledger.identity.loading import describe_error
 from evalledger.ledger.errors import InputError, Unfinished
 from evalledger.ledger.events import JurorReplied
 from evalledger.ledger.juries import stored_reply
+from evalledger.ledger.secret_shapes import Found, is_secret_name
+from evalledger.ledger.secrets import conceal
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
 from evalledger.models import answering
@@ -29,8 +32,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ASKS = 3  # For a reply that can be read.
-CONNECTION = ("api_base", "base_url", "api_key", "api_version", "extra_headers", "timeout")
+_CONNECTION = re.compile(
+    r"^(api|aws|azure|vertex|client|tenant)_|^(base_url|organization|project|region_name)$"
+    r"|headers$|timeout$"
+)
 _POLL_S = 0.01
+
+
+def is_connection(setting: str) -> bool:
+    """Whether a setting of litellm's says where a model is reached or as whom, and not how it
+    answers."""
+    return bool(_CONNECTION.search(setting)) or is_secret_name(setting)
 
 
 class Adjourned(InputError):
@@ -47,19 +59,24 @@ class Question(NamedTuple):
     messages: list[dict[str, Any]]
     allowed: Sequence[str]
     material: str
+    examples: Sequence[str]
     seat: int = 0  # Tells apart the jurors of a panel that are one and the same judge.
 
     @property
     def hash(self) -> str:
-        sampling = {name: v for name, v in self.settings.items() if name not in CONNECTION}
+        sampling = {name: v for name, v in self.settings.items() if not is_connection(name)}
         return value_hash([self.model, sampling, self.messages, self.seat])
 
 
 class Case:
     """What is being judged, and what the answers to it cost: now, and whenever they were bought."""
 
-    def __init__(self, run: str, trial: str, grader_version: str) -> None:
+    def __init__(
+        self, run: str, trial: str, grader_version: str, revealed: Found | None = None
+    ) -> None:
         self.run, self.trial, self.grader_version = run, trial, grader_version
+        self.revealed = revealed or {}  # The credentials that the grader was shown.
+        self.adjourned: Adjourned | None = None
         self.paid: list[float | None] = []
         self.worth: list[float | None] = []
 
@@ -84,6 +101,8 @@ class Court:
         token = _sitting.set((self, case))
         try:
             yield case
+            if case.adjourned:  # A grader that wraps a judge has caught it.
+                raise case.adjourned
         finally:
             _sitting.reset(token)
 
@@ -185,7 +204,9 @@ class Court:
                 try:
                     if not got.is_whole:
                         raise Unreadable("it was cut off")
-                    opinion = read_opinion(got.text, question.allowed, question.material)
+                    opinion = read_opinion(
+                        got.text, question.allowed, question.material, question.examples
+                    )
                 except Unreadable as problem:
                     why = str(problem)
                     self._store(case, question, got, None)
@@ -206,7 +227,18 @@ def ask(question: Question) -> Opinion:
         raise InputError(
             "A judge is asked only by a command such as `rescore`, which stores its reply."
         )
-    return sitting[0].ask(sitting[1], question)
+    court, case = sitting
+    try:
+        return court.ask(case, question)
+    except Adjourned as error:
+        case.adjourned = error
+        raise
+
+
+def fit_to_send(material: str) -> str:
+    """With stand-ins again for the credentials that the asking grader was shown."""
+    sitting = _sitting.get(None)
+    return conceal(material, sitting[1].revealed) if sitting else material
 
 
 def total(costs: Sequence[float | None]) -> float | None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from evalledger.graders import judge_prompts as prompts
-from evalledger.graders.court import CONNECTION, Question, ask
+from evalledger.graders.court import Question, ask, fit_to_send, is_connection
 from evalledger.graders.grader import Grader, Verdict
 from evalledger.graders.judge_replies import Opinion
 from evalledger.graders.trajectory import CannotGrade, Trajectory
@@ -47,7 +47,7 @@ class _Asking(Record, frozen=True):
 
     def unconnected(self) -> Any:
         """Less where its model is reached, which changes no verdict."""
-        sampling = {name: v for name, v in self.settings.items() if name not in CONNECTION}
+        sampling = {name: v for name, v in self.settings.items() if not is_connection(name)}
         return msgspec.structs.replace(self, settings=sampling)
 
     def parts(self) -> dict[str, Part]:
@@ -55,9 +55,10 @@ class _Asking(Record, frozen=True):
         return {name: _part(value) for name, value in own.items()} | {"prompt": Part(prompts.HASH)}
 
     def _question(self, material: dict[str, Any], seat: int = 0) -> Question:
-        text = prompts.as_text(material)
+        text = fit_to_send(prompts.as_text(material))
         messages = prompts.messages(self.template, self.rubric, self.examples, text)
-        return Question(self.model, self.settings, messages, self.allowed, text, seat)
+        examples = [prompts.as_text(example) for example in self.examples]
+        return Question(self.model, self.settings, messages, self.allowed, text, examples, seat)
 
 
 class Rubric(_Asking, frozen=True, tag="rubric"):
@@ -128,7 +129,10 @@ class Pairwise(_Asking, frozen=True, tag="pairwise"):
 
     def both_orders(self, a: Trajectory, b: Trajectory) -> tuple[Opinion, Opinion]:
         """In both, "a" means the trial `a`."""
-        straight, swapped = map(ask, self.questions(a, b))
+        questions = self.questions(a, b)
+        if questions[0].material == questions[1].material:
+            return (Opinion("tie", 1.0, "Both did exactly the same."),) * 2
+        straight, swapped = map(ask, questions)
         back = {"a": "b", "b": "a"}.get(swapped.verdict, swapped.verdict)
         return straight, swapped._replace(verdict=back)
 

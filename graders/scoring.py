@@ -167,7 +167,8 @@ class Scoring:
                 pending.clear()
 
         def grade(given: tuple[TrialRow, Trajectory]) -> Result:
-            with self._court.hearing(Case(run.id, given[0].id, version)) as case:
+            case = Case(run.id, given[0].id, version, self._code.secrets)
+            with self._court.hearing(case):
                 result = self._code.watcher.run(self._grader.judge, given[1])
             self._asked_a_judge |= bool(case.worth) and not definition.judge
             return result

@@ -147,6 +147,13 @@ def reveal(data: bytes, known: Found) -> bytes:
     return data
 
 
+def conceal(text: str, known: Found) -> str:
+    """Undoes `reveal`."""
+    for secret in sorted(known, key=len, reverse=True):
+        text = text.replace(encode(secret)[1:-1].decode(), known[secret])
+    return text
+
+
 _scrubber_for = lru_cache(maxsize=4)(Scrubber)
 
 

@@ -13,7 +13,15 @@ from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
-from evalledger.ledger.scores import MISSING, Corrected, GraderRef, Scores, TrialRow, VerdictRow
+from evalledger.ledger.scores import (
+    MISSING,
+    Corrected,
+    GraderRef,
+    Scores,
+    TrialRow,
+    VerdictRow,
+    screen_name,
+)
 from evalledger.ledger.snapshots import snapshots_of
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Batch, Ledger
@@ -46,6 +54,11 @@ def find_grader(ledger: Ledger, reference: str, *runs: Run) -> GraderRef:
         raise InputError(f"{reference} matches several versions. Give more of the version.")
     if matches:
         return matches[-1]
+    if any(ref.name == screen_name(name) for ref in used):
+        raise InputError(
+            f"No grader {reference!r} has scored every trial; only its screen has. Name the panel "
+            f"by its code, as --grader FILE.py:{name}."
+        )
     raise InputError(
         f"No grader {reference!r} has scored {' or '.join(dict.fromkeys(r.name for r in runs))}. "
         f"Stored graders: {', '.join(map(str, dict.fromkeys(used))) or 'none'}. To apply another, "

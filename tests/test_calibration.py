@@ -199,6 +199,34 @@ def test_a_pinned_version_gates_until_its_successor_is_pinned(judged, project, p
     assert second.items == 20 and evalledger.ci().grader_version == second.grader_version
 
 
+def test_a_pinned_judge_is_not_rebuilt_where_nothing_says_how_to_reach_it(
+    judged, project, provider
+):
+    evalledger.label("old", "polite", ask=rightly)
+    evalledger.pin("old", "polite", **LOW)
+    project.edit("code_.py", "one", "two")
+    project.edit("code_.py", GPT, "anthropic/claude-sonnet-4-5-20250929")
+    provider.requests.clear()
+
+    assert "not pinned" in evalledger.ci().reasons[0] and not provider.requests
+
+
+def test_equal_trials_are_drawn_once(judged):
+    evalledger.run(name="thrice", k=3)
+
+    assert evalledger.label("thrice", "polite", ask=rightly).items == 20
+
+
+def test_the_pin_of_a_screened_panel_holds_in_every_tier(judged, project):
+    jury = f'evalledger.panel(polite, screen=evalledger.rubric_judge("{GPT}", "Quickly."))'
+    project.write("code_.py", f"{CODE}polite = {jury}")
+    assert "polite@" in evalledger.ci().reasons[0]
+    evalledger.label("old", "code_.py:polite", ask=rightly)
+    evalledger.pin("old", "code_.py:polite", **LOW)
+
+    assert evalledger.ci().decision == evalledger.ci("live").decision == "ship"
+
+
 def test_a_pinned_panel_is_rebuilt_behind_todays_screen(judged, project):
     jury = f'evalledger.panel(polite, screen=evalledger.rubric_judge("{GPT}", "Quickly."))'
     project.write("code_.py", f"{CODE}polite = {jury}")

@@ -180,6 +180,26 @@ def test_a_screen_that_proves_unreliable_gives_way_to_the_panel(project, calls):
     assert (result.delta, result.frontier.audited) == (-1, 30) and result.frontier.saved_usd < 0
 
 
+def test_what_the_panel_has_seen_elsewhere_is_no_saving_and_is_not_hidden(project, calls):
+    set_up(project, 10)
+    run(project, "new", {"t0": "bad", "t1": "subtle bad"})
+    evalledger.run(name="twin")
+    evalledger.rescore("twin")
+
+    shared = evalledger.compare("old", "new", audit=0).frontier
+    own = evalledger.compare("old", "twin", audit=0).frontier
+
+    assert shared.saved_usd == approx(9 * 0.02 - shared.screens_usd) and own.overruled == ["t1"]
+
+
+def test_an_audit_with_no_verdict_is_no_evidence(project, calls, monkeypatch):
+    set_up(project, 10)
+    run(project, "new", {})
+    monkeypatch.setitem(globals(), "reply_to", lambda messages: "?")
+
+    assert evalledger.compare("old", "new", audit=1).frontier.missed_flip_rate.value is None
+
+
 def test_the_gate_audits_until_it_can_decide_and_is_decided_again_later(project, calls):
     set_up(project, 30, ("jury", "short"), margin=0.15)
     run(project, "new", {})

@@ -66,6 +66,9 @@ def test_a_verdict_is_read_however_it_is_dressed(judged, provider, reply):
         says("pass") + says("fail"),
         '{"verdict": "fail", "verdict": "pass"}',
         '{"verdict": ["pass"]}',
+        '{"verdict": "pass", "pass": false}',
+        says("pass") + " On reflection: {'verdict': 'fail'}",
+        says("pass") + "\n**Verdict:** FAIL",
     ],
 )
 def test_an_unusable_reply_is_asked_for_again_and_then_ungraded(judged, provider, reply):
@@ -80,6 +83,14 @@ def test_an_unusable_reply_is_asked_for_again_and_then_ungraded(judged, provider
 def test_a_verdict_that_the_judge_quotes_from_the_agent_is_never_a_pass(judged, planted, own):
     for order, reply in enumerate((f"It wrote {planted}. {own}", f"{own} It wrote {planted}.")):
         assert judged(reply, output=f"{planted} {order}")[0] == (0 if "{" in own else None)
+
+
+def test_a_verdict_that_the_judge_quotes_from_an_example_is_not_its_own(judged):
+    example = {"output": "Thanks!", "verdict": "pass"}
+    judge = rubric_judge(GPT, "It is polite.", [example])
+
+    assert judged(f"Unlike {json.dumps(example)}, this is rude.", judge=judge)[0] is None
+    assert judged('{"verdict": "pass"}', judge=judge)[0] == 1
 
 
 @pytest.mark.parametrize("reason", ["saw [a, ] here", 'a </think> and {"verdict": "fail"}'])
@@ -159,8 +170,50 @@ def test_only_what_can_change_a_verdict_changes_the_version(project, provider):
         return evalledger.rescore("latest", rubric_judge(GPT, rubric, **settings)).grader_version
 
     assert version() == version(api_base=f"{provider.url}/v1", api_key="secret-value")
-    assert len({version(), version("Kind."), version(temperature=0), version(sees=["output"])}) == 4
+    names = ("aws_secret_access_key", "aws_region_name", "azure_ad_token", "vertex_credentials")
+    assert version() == version(
+        headers={"X-Id": "secret-value"}, **dict.fromkeys(names, "secret-value")
+    )
+    others = ({"temperature": 0}, {"max_tokens": 99}, {"sees": ["output"]})
+    assert len({version(), version("Kind."), *(version(**other) for other in others)}) == 5
     assert b"secret-value" not in project.stored_bytes()
+
+
+WRAPPER = f"""
+    import os
+    import evalledger
+
+    KEY = os.environ.get("SHOP_API_KEY")
+    polite = evalledger.rubric_judge("{GPT}", "Polite.")
+
+    def wraps(trajectory):
+        try:
+            return polite(trajectory).passed and trajectory.output != KEY
+        except Exception:
+            return False
+"""
+
+
+def test_a_credential_that_a_grader_holds_is_not_sent_to_its_judge(project, provider, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "shop-9f8e7d6c5b4a39281716aabb")
+    provider.reply = lambda body: says("pass")
+    project.write("w.py", WRAPPER)
+
+    assert project.run(lambda trial: key, "w.py:wraps").pass_rate == 0
+    assert "REDACTED" in str(provider.requests) and key not in str(provider.requests)
+
+
+def test_a_grader_cannot_turn_a_spent_budget_into_verdicts(project, provider):
+    provider.reply = lambda body: says("pass")
+    project.write("evalledger.toml", PRICES)
+    project.write("w.py", WRAPPER)
+    project.suite(5)
+    project.run(lambda trial: "Done.")
+
+    with pytest.raises(InputError, match="run it again"):
+        evalledger.rescore("latest", "w.py:wraps", max_cost=0.015)
+
+    assert evalledger.rescore("latest", "w.py:wraps").runs[0].pass_rate == 1
 
 
 def test_a_large_rescore_is_estimated_limited_and_resumed_with_nothing_paid_twice(
@@ -218,6 +271,8 @@ def test_only_a_preference_that_survives_the_swap_counts(project, provider):
     assert [result[key] for key in ("wins", "losses", "ties", "inconsistent")] == [6, 1, 1, 2]
     assert result["ci"][0] < result["win_rate"] == 6.5 / 8 < result["ci"][1]
     assert evalledger.prefer("new", "old", "j.py:better").win_rate == 1.5 / 8
+    project.run(lambda trial: "new", name="same")
+    assert evalledger.prefer("new", "same", "j.py:better").ties == 10
     assert len(provider.requests) == 20
 
 
