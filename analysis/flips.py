@@ -105,7 +105,7 @@ def luck_in_words(
             "one trial a side cannot say how many, or which flips are real. Run with -k 2 or more."
         )
     given = f"Luck alone would give about {count(round(expected), 'flip')}"
-    if flips > expected + 2 * sqrt(expected):
+    if not flips or flips > expected + 2 * sqrt(expected):
         return f"{given}, against {flips} here."
     if ci and not ci[0] <= 0 <= ci[1]:
         return f"{given}, against {flips} here, but would not lean one way as these do."
