@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 PATIENCE_S = 1.0
 _POLL_S = 0.002
+_MOST_A_POLL_COUNTS_S = 0.01  # While the process stands still, no other call can arrive either.
 _FIRST_FAN_OUT = 1_000_000  # Apart from those of the agent's own threads.
 
 
@@ -39,26 +40,29 @@ class Arrivals:
                 member.branch = [[self._fan_out, child]]
         return strand
 
-    async def _hold(self) -> None:
+    async def _hold(self) -> float:
+        """Returns how much patience that took."""
+        began = time.monotonic()
         with self._session.paused():
             await asyncio.sleep(_POLL_S)
+        return min(time.monotonic() - began, _MOST_A_POLL_COUNTS_S)
 
     async def answer(self, tool: str | None, call: Callable[[Strand], Awaitable[T]]) -> T:
         """`call` makes one call to `tool` on the strand, which is also the current one. It may be
         tried several times, but runs a tool at most once."""
         strand, session = self._join(), self._session
-        token, deadline = current_strand.set(strand), time.monotonic() + PATIENCE_S
+        token, waited = current_strand.set(strand), 0.0
         try:
             source = session.source
             company = source.company(tool) if isinstance(source, Replay) else 1
-            while len(self._group) < company and time.monotonic() < deadline - PATIENCE_S / 2:
-                await self._hold()
+            while len(self._group) < company and waited < PATIENCE_S / 2:
+                waited += await self._hold()
             while True:
-                strand.patient = time.monotonic() < deadline
+                strand.patient = waited < PATIENCE_S
                 try:
                     return await call(strand)
                 except NotYet:
-                    await self._hold()
+                    waited += await self._hold()
         finally:
             current_strand.reset(token)
             self._in_flight -= 1

@@ -6,10 +6,14 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from evalledger import InputError, current_trial, only_after, tool
+from evalledger.replay.arrivals import PATIENCE_S, Arrivals
+from evalledger.replay.replaying import NotYet
 
 
 def test_eight_threads_of_fifty_calls_are_recorded_and_replayed(project):
@@ -252,3 +256,23 @@ def test_a_miss_on_a_branch_ends_an_agent_that_waits_for_it(project, agent_booki
 
     assert project.run(agent_booking("a")).unreplayable == 0
     assert project.run(agent_booking("b"), concurrency=1).unreplayable == 2
+
+
+def test_a_pause_of_the_process_does_not_use_up_the_wait_for_a_parallel_call():
+    arrivals = Arrivals(SimpleNamespace(source=None, paused=nullcontext))
+
+    async def needs_company(strand):
+        if not strand.branch and strand.patient:
+            raise NotYet
+        return bool(strand.branch)
+
+    async def late():
+        time.sleep(PATIENCE_S * 1.1)  # As a long garbage collection, it stops the loop too.
+        await asyncio.sleep(0.05)
+        return await arrivals.answer("b", needs_company)
+
+    async def both():
+        return await asyncio.gather(arrivals.answer("a", needs_company), late())
+
+    assert asyncio.run(both()) == [True, True]
+    assert not asyncio.run(arrivals.answer("a", needs_company))
