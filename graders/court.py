@@ -45,6 +45,10 @@ def is_connection(setting: str) -> bool:
     return bool(_CONNECTION.search(setting)) or is_secret_name(setting)
 
 
+def sampling_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not is_connection(name)}
+
+
 class Adjourned(InputError):
     """No further question can be put, so the whole command stops."""
 
@@ -64,8 +68,7 @@ class Question(NamedTuple):
 
     @property
     def hash(self) -> str:
-        sampling = {name: v for name, v in self.settings.items() if not is_connection(name)}
-        return value_hash([self.model, sampling, self.messages, self.seat])
+        return value_hash([self.model, sampling_of(self.settings), self.messages, self.seat])
 
 
 class Case:
@@ -194,8 +197,9 @@ class Court:
 
     def ask(self, case: Case, question: Question) -> Opinion:
         """Raises CannotGrade where the judge gives none."""
-        with self._asking.setdefault(question.hash, Lock()):  # Equal trials ask equal questions.
-            if (held := stored_reply(self._ledger, question.hash)) and held.verdict and held.reason:
+        request = question.hash
+        with self._asking.setdefault(request, Lock()):  # Equal trials ask equal questions.
+            if (held := stored_reply(self._ledger, request)) and held.verdict and held.reason:
                 case.worth.append(held.cost_usd)
                 return Opinion(held.verdict, held.confidence, self._ledger.load(held.reason, str))
             messages = question.messages

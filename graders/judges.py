@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from evalledger.graders import judge_prompts as prompts
-from evalledger.graders.court import Question, ask, fit_to_send, is_connection
+from evalledger.graders.court import Question, ask, fit_to_send, sampling_of
 from evalledger.graders.grader import Grader, Verdict
 from evalledger.graders.judge_replies import Opinion
 from evalledger.graders.trajectory import CannotGrade, Trajectory
@@ -47,28 +47,25 @@ class _Asking(Record, frozen=True):
 
     def unconnected(self) -> Any:
         """Less where its model is reached, which changes no verdict."""
-        sampling = {name: v for name, v in self.settings.items() if not is_connection(name)}
-        return msgspec.structs.replace(self, settings=sampling)
+        return msgspec.structs.replace(self, settings=sampling_of(self.settings))
 
     def parts(self) -> dict[str, Part]:
         own = msgspec.structs.asdict(self.unconnected())
         return {name: _part(value) for name, value in own.items()} | {"prompt": Part(prompts.HASH)}
 
-    def _question(self, material: dict[str, Any], seat: int = 0) -> Question:
+    def _question(self, material: dict[str, Any]) -> Question:
         text = fit_to_send(prompts.as_text(material))
         messages = prompts.messages(self.template, self.rubric, self.examples, text)
         examples = [prompts.as_text(example) for example in self.examples]
-        return Question(self.model, self.settings, messages, self.allowed, text, examples, seat)
+        return Question(self.model, self.settings, messages, self.allowed, text, examples)
 
 
 class Rubric(_Asking, frozen=True, tag="rubric"):
     template, allowed = prompts.RUBRIC, ("pass", "fail")
 
-    def question(self, trajectory: Trajectory, seat: int = 0) -> Question:
-        views = self.sees
-        return self._question(
-            prompts.task_of(trajectory, views) | prompts.work_of(trajectory, views), seat
-        )
+    def question(self, trajectory: Trajectory) -> Question:
+        task = prompts.task_of(trajectory, self.sees)
+        return self._question(task | prompts.work_of(trajectory, self.sees))
 
     def __call__(self, trajectory: Trajectory) -> Verdict:
         opinion = ask(self.question(trajectory))
@@ -96,9 +93,9 @@ class Panel(Record, frozen=True, tag="panel"):
 
     def questions(self, trajectory: Trajectory) -> list[Question]:
         """A judge that sits twice is asked twice. Neither reply is one that it gave alone."""
-        seats = Counter[str]()
         asked = [juror.question(trajectory) for juror in self.jurors]
-        return [q._replace(seat=seats.update([q.hash]) or seats[q.hash]) for q in asked]
+        hashes = [question.hash for question in asked]
+        return [q._replace(seat=hashes[: n + 1].count(hashes[n])) for n, q in enumerate(asked)]
 
     def __call__(self, trajectory: Trajectory) -> Verdict:
         needed, votes, said = len(self.jurors) // 2 + 1, Counter[str](), []
