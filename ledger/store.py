@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial, wraps
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -15,7 +15,15 @@ from evalledger.ledger.batches import Batch, Bulk, Encoded, checked, decode_enve
 from evalledger.ledger.blobs import Blobs
 from evalledger.ledger.database import Database, chunks, streamed
 from evalledger.ledger.errors import InputError, StoreError
-from evalledger.ledger.events import TYPE_NAMES, Envelope, Event, Origin, PayloadsErased, run_of
+from evalledger.ledger.events import (
+    TYPE_NAMES,
+    Envelope,
+    Event,
+    Fact,
+    Origin,
+    PayloadsErased,
+    run_of,
+)
 from evalledger.ledger.hashing import GENESIS, digest, link
 from evalledger.ledger.locations import Place, place_of
 from evalledger.ledger.origins import origin_here
@@ -26,6 +34,14 @@ from evalledger.ledger.values import loads
 T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
+F = TypeVar("F", bound=Fact, covariant=True)
+
+
+class Written(NamedTuple, Generic[F]):
+    at: int
+    id: str
+    origin: str
+    event: F
 
 
 def per_run(
@@ -186,10 +202,8 @@ class Ledger:
 
     def erasures(self) -> list[PayloadsErased]:
         """Oldest first. The past is no way round an erasure."""
-        c = tables.events.c
-        stored = self.present.events(c.run.is_(None), c.type == TYPE_NAMES[PayloadsErased])
-        ordered = sorted(stored, key=lambda e: (e[2].at, e[1]))
-        return [e.event for *_, e in ordered if isinstance(e.event, PayloadsErased)]
+        stored = self.present.in_order(tables.events.c.run.is_(None), PayloadsErased)
+        return [each.event for each in stored]
 
     def erased(self) -> dict[str, bytes]:
         """What each erased blob reads as."""
@@ -230,6 +244,11 @@ class Ledger:
         with reading:
             for position, event_id, body in rows:
                 yield position, event_id, checked(position, event_id, body)
+
+    def in_order(self, where: sa.ColumnElement[bool], *kinds: type[F]) -> list[Written[F]]:
+        """By time and then by id, which is the same in every ledger that has these events."""
+        stored = self.events(where, tables.events.c.type.in_([TYPE_NAMES[kind] for kind in kinds]))
+        return sorted(Written(e.at, name, e.origin, cast(F, e.event)) for _, name, e in stored)
 
     def last_position(self) -> int:
         position: int = self.rows(sa.select(tables.head.c.position))[0].position
