@@ -21,7 +21,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 import tqdm
-from workload import AGENT, GRADER, STRICTER, stores, write_project
+from desk import AGENT, GRADER, STRICTER, stores, write_project
 
 import evalledger
 from evalledger.graders import scoring

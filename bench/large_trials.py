@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workload import stores
+from desk import stores
 
 SOURCE = """
 import hashlib

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from workload import stores
+from desk import stores
 
 import evalledger
 from evalledger.ledger.buckets import Bucket

@@ -8,10 +8,10 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from desk import AGENT, GRADER, STRICTER, write_project
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from workload import AGENT, GRADER, STRICTER, write_project
 
 import evalledger
 from evalledger import InputError

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from desk import AGENT, GRADER, STRICTER, write_project
 from servers import BIN, NOBODY, PROGRAMS, Postgres, running
 from test_upgrades import bring_a_newer_format
-from workload import AGENT, GRADER, STRICTER, write_project
 
 import evalledger
 from evalledger import StoreError

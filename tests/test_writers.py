@@ -5,8 +5,8 @@ import time
 from itertools import pairwise
 
 import pytest
+from desk import AGENT, GRADER, write_project
 from kills import TOO_LATE, Campaign
-from workload import AGENT, GRADER, write_project
 
 import evalledger
 from evalledger.harness import workers
