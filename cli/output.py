@@ -109,7 +109,9 @@ def printed(command: Callable[..., Output]) -> Callable[..., None]:
     @wraps(command)
     def run(as_json: bool, **options: Any) -> None:
         code = _run(command, as_json, options)
-        gc.freeze()  # The interpreter need not search all its objects on the way out.
+        # Freezing spares the last collection, but users' code needs that to flush its files.
+        if "evalledger.identity.loading" not in sys.modules:
+            gc.freeze()
         sys.exit(code)
 
     return run
