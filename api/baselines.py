@@ -1,6 +1,8 @@
 """`baseline set`, `show` and `promote`."""
 
+import inspect
 import time
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,6 +23,7 @@ from evalledger.harness.plan import Plan
 from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import BaselineSet
+from evalledger.ledger.origins import git
 from evalledger.ledger.runs import Run, baseline_run, find_run, load_run, timestamp
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
@@ -74,9 +77,24 @@ def _set(store: Ledger, name: str, run: Run) -> Baseline:
     return _described(store, baselines.settings_of(store, name)[-1])
 
 
-def _as_sent(baseline: Baseline, team: Remote, ran: bool = False) -> Baseline:
-    notes = [*team.notes, *team.refusal("the baseline is set only in this ledger.")]
-    return msgspec.structs.replace(baseline, ran=ran, shared=team.took_it, notes=notes)
+def _uncommitted(plan: Plan) -> list[str]:
+    """A note, if the commit that the baseline is set at does not hold its agent."""
+    code = plan.config.code
+    files = {*(inspect.getfile(function) for function in code.functions), *map(str, code.inputs)}
+    own = sorted(file for file in files if Path(file).is_relative_to(code.root))
+    if not (own and git("--literal-pathspecs", "status", "--porcelain", "--", *own)):
+        return []
+    return [
+        "The agent has uncommitted changes, so `ci` cannot run this baseline on new tasks. Commit "
+        "them and promote again, which reuses this run."
+    ]
+
+
+def _as_sent(baseline: Baseline, team: Remote, *notes: str, ran: bool = False) -> Baseline:
+    if baseline.report.ungraded:
+        notes += ("Once the grader is fixed, `ci` grades this baseline again without running it.",)
+    sent = [*team.notes, *team.refusal("the baseline is set only in this ledger.")]
+    return msgspec.structs.replace(baseline, ran=ran, shared=team.took_it, notes=[*notes, *sent])
 
 
 def baseline_set(
@@ -172,4 +190,4 @@ def baseline_promote(
             ran = _promote_at(store, commit or "", name, team, again=again, **options)
         baseline = _described(store, baselines.settings_of(store, name)[-1])
         team.include(baseline.report.run)
-    return _as_sent(baseline, team, ran)
+    return _as_sent(baseline, team, *(_uncommitted(planned[0]) if planned else ()), ran=ran)

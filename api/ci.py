@@ -168,6 +168,9 @@ class _FullTier:
             if result := decide_on(
                 store, self._baseline, run, grader, request, not run.finished, front
             ):
+                if result.decision != "ship":
+                    examples = missing_examples(store, scores_of(store, run, grader))
+                    self.notes += [f"First {kind}: {why}" for kind, why in examples.items()]
                 return msgspec.structs.replace(result, notes=result.notes + self.notes)
         raise AssertionError
 

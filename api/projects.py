@@ -4,6 +4,8 @@ import json
 import os
 import random
 import re
+from collections.abc import Iterator
+from importlib.metadata import distribution
 from pathlib import Path
 
 import msgspec
@@ -12,13 +14,16 @@ from evalledger.analysis.power import Proposal, propose, stated_profile
 from evalledger.api.settings import FILE_NAME, Location, or_default, read_settings
 from evalledger.harness.holdout import Holdout, sealed_path
 from evalledger.harness.suite_edits import new_canary
+from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.tiers import is_smoke
 from evalledger.ledger.buckets import Bucket
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.locations import MEANT_FOR_A_SERVER, place_of
 from evalledger.ledger.tasks import Task, held_out
+from evalledger.ledger.version import __version__
 
 TASKS, HOLDOUT, SMOKE = 150, 20, 12
-WORKFLOW = ".github/workflows/evals.yml"
+WORKFLOW, REQUIREMENTS = ".github/workflows/evals.yml", "requirements.txt"
 _HERE, _SUITE = Path(__file__).parent, Path("suite.jsonl")
 _MESSAGES = ("It arrived broken.", "This is the wrong size.", "I was sent two.", "I want it back.")
 # The starter's agent slips on one refund in twenty, whatever the task.
@@ -36,6 +41,7 @@ class NewProject(msgspec.Struct, frozen=True):
     folder: str
     files: list[str]
     proposal: Proposal | None  # The margin and k that were written.
+    to_do: list[str] = []  # What the workflow needs, and the project lacks.
 
 
 def _task(number: int) -> dict[str, object]:
@@ -110,6 +116,28 @@ def _workflow(project: Path, bucket: str | None) -> dict[str, str]:
     return {os.path.relpath(top / WORKFLOW, project): text.replace("s3://BUCKET", bucket or "")}
 
 
+def _requirement() -> str | None:
+    """This very evalledger, as another machine can install it. None if it came from a file."""
+    source = json.loads(distribution("evalledger").read_text("direct_url.json") or "null")
+    if source is None:
+        return f"evalledger=={__version__}"
+    if source["url"].startswith("file:"):
+        return None
+    vcs = source.get("vcs_info")
+    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
+    return f"evalledger @ {url}"
+
+
+def _lacks_in_suite(project: Path) -> Iterator[str]:
+    suite = read_settings(project / FILE_NAME).run.suite
+    if suite and (project / suite).is_file():
+        files = SuiteFiles(project / suite)
+        if not any(map(is_smoke, files.open)):
+            yield "Tag a few tasks `smoke`, or remove the job of that name."
+        if not files.sealed:
+            yield "Seal a holdout with `evalledger suite seal`, or remove that step."
+
+
 def init(
     folder: str | os.PathLike[str] = ".",
     *,
@@ -130,9 +158,19 @@ def init(
         files = _starter(proposal, ledger=_to_store(ledger, folder), remote=shared)
     elif remote is None:
         shared = shared or read_settings(target / FILE_NAME).remote
-    files |= _workflow(target, shared) if workflow else {}
+    to_do = []
+    if workflow:
+        files |= _workflow(target, shared)
+        listed, line = target / REQUIREMENTS, _requirement()
+        if proposal and line and not listed.exists():
+            files[REQUIREMENTS] = f"{line}\n"
+        elif not (listed.is_file() and b"evalledger" in listed.read_bytes()):
+            line = line or "evalledger @ git+URL@COMMIT"
+            to_do.append(f"List your agent's packages in {REQUIREMENTS}, and `{line}`.")
+        to_do += () if proposal else _lacks_in_suite(target)
     if taken := [name for name in files if (target / name).exists()]:
-        raise InputError(f"{target} already has {', '.join(taken)}. Name a new folder instead.")
+        step = "Name a new folder instead." if proposal else "Remove it to have it written anew."
+        raise InputError(f"{target} already has {', '.join(taken)}. {step}")
     try:
         for name, text in files.items():
             path = (target / name).resolve()
@@ -140,4 +178,4 @@ def init(
             path.write_text(text, "utf-8")
     except OSError as error:
         raise InputError.at(folder, None, f"{error.strerror}. Name another folder.") from None
-    return NewProject(str(target), list(files), proposal)
+    return NewProject(str(target), list(files), proposal, to_do)

@@ -4,6 +4,7 @@
 #if bucket
 # Written by `evalledger init --workflow`. Each job starts empty, and shares runs through the bucket.
 #end
+# It runs tools live where nothing is recorded, so an agent that writes needs an environment=.
 name: evals
 
 on:

@@ -78,10 +78,16 @@ def _comparison(g: GateResult) -> Lines:
         ("trials", str(g.a), str(g.b)),
         *((f.name, f.spell(f.a), f.spell(f.b)) for f in gate_text.known_figures(g)),
     ]
-    yield f"**{points(g.delta)} points** (95% interval {span(g.ci)}) on {g.tasks:,} paired tasks."
+    change = f"**{points(g.delta)} points** (95% interval {span(g.ci)})"
+    yield f"{change} on {g.tasks:,} paired tasks." if g.tasks else "No task could be compared."
     yield ""
     yield from _table(("", "baseline", "candidate"), rows)
-    yield from (f"{len(g.regressed)} regressed and {len(g.fixed)} were fixed. {g.flips.luck}", "")
+    if g.tasks:
+        cut = f" Up to {_LISTED} of each are listed." * (
+            max(len(g.regressed), len(g.fixed)) > _LISTED
+        )
+        yield f"{len(g.regressed)} regressed and {len(g.fixed)} were fixed. {g.flips.luck}{cut}"
+        yield ""
     yield from _block(f"{name}: {text}" for name, text in frontier_text.rows(g.frontier))
     if shown := g.flips.regressed[:_LISTED]:
         yield from _table(

@@ -42,8 +42,9 @@ _by_tag = click.option("--by-tag", is_flag=True, help="Also give the figures of 
 def cli() -> None:
     """Rescore history, audit a score change, and gate a merge on replayed tools.
 
-    A RUN is a name, an id prefix or `latest`. Exit codes: 0 done or ship, 1 block or a failed
-    check, 2 wrong usage or input, 3 inconclusive, 4 evalledger or its store broke, 130 interrupted.
+    Start with `demo` or `init`. A RUN is a name, an id prefix, `latest` or `baseline:NAME`. Exit
+    codes: 0 done or ship, 1 block or a failed check, 2 wrong usage or input, 3 inconclusive, 4
+    evalledger or its store broke, 130 interrupted.
     """
 
 

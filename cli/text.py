@@ -287,6 +287,7 @@ def verification(v: "Verification") -> Lines:
 
 def project(made: "NewProject") -> Lines:
     yield f"Wrote {', '.join(made.files)} in {made.folder}."
+    yield from (f"For the workflow: {step}" for step in made.to_do)
     if not (p := made.proposal):
         return
     yield (
@@ -302,7 +303,8 @@ def project(made: "NewProject") -> Lines:
             ),
             ("evalledger ci", "after you edit support.py: ship, block or inconclusive"),
             ("evalledger rescore --all", "after you edit checks.py"),
-            ("evalledger explain baseline:main latest", "why the score moved"),
+            ("evalledger explain latest latest", "what that edit did to the score"),
+            ("evalledger explain baseline:main latest", "why two runs differ"),
             ("evalledger power baseline:main", "the margin, k and cost for your own agent"),
         ]
     )

@@ -14,6 +14,7 @@ from evalledger.identity.loading import describe_error
 from evalledger.ledger.definitions import Role
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Status
+from evalledger.ledger.tasks import Task
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -71,8 +72,15 @@ class Grader:
         except CannotGrade as error:
             result = "ungraded", None, str(error)
         except (Exception, SystemExit) as error:
-            result = "ungraded", None, f"The grader raised {describe_error(error)}"
+            cause = describe_error(error) + _where_it_is(error)
+            result = "ungraded", None, f"The grader raised {cause}"
         return ("ungraded", None, trajectory.refusal) if trajectory.refusal else result
+
+
+def _where_it_is(error: BaseException) -> str:
+    is_lookup = isinstance(error, AttributeError) and isinstance(error.obj, Trajectory)
+    name = getattr(error, "name", None)
+    return f". Did you mean `task.{name}`?" if is_lookup and name in Task.__struct_fields__ else ""
 
 
 def _read(answer: Any) -> Result:

@@ -14,15 +14,19 @@ _WAYS = {
 }
 
 
+def is_smoke(task: Task | PinnedTask) -> bool:
+    return task.critical or has_tag(task, "smoke")
+
+
 def is_needed(task: Task | PinnedTask) -> bool:
     """Whether the gate has a use for this very task, beyond its part in the pass rate."""
-    return task.critical or has_tag(task, "smoke") or has_tag(task, "live")
+    return is_smoke(task) or has_tag(task, "live")
 
 
 def of_tier(tasks: Sequence[Task], sealed: Sequence[Task], tier: Tier) -> list[Task]:
     chosen = list(sealed if tier == "holdout" else tasks)
     if tier == "smoke":
-        chosen = [task for task in chosen if task.critical or has_tag(task, "smoke")]
+        chosen = list(filter(is_smoke, chosen))
     elif tier == "live":
         chosen = [task for task in chosen if has_tag(task, "live")] or chosen
     if not chosen:

@@ -178,7 +178,7 @@ def _load(reference: str) -> Any:
         module = _import_file(Path(where).resolve()) if is_file else _import_module(where)
     except (Exception, SystemExit) as error:
         file, line = blame(error)
-        cause = error.msg if isinstance(error, SyntaxError) else error
+        cause = str(error.msg if isinstance(error, SyntaxError) else error).removesuffix(".")
         problem = f"{type(error).__name__}: {cause}. Fix that, so that {reference} can be loaded."
         if isinstance(error, InputError):  # It has its own next step.
             problem = str(error)
@@ -186,8 +186,9 @@ def _load(reference: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
-        close = "".join(f" Did you mean {n!r}?" for n in get_close_matches(name, dir(module), 1))
-        raise InputError.at(where, None, f"it defines no {name!r}.{close}") from None
+        close = [f"Did you mean {n!r}?" for n in get_close_matches(name, dir(module), 1)]
+        step = close[0] if close else "Correct the name, in evalledger.toml or in the command."
+        raise InputError.at(where, None, f"it defines no {name!r}. {step}") from None
 
 
 def load_all(references: Sequence[Any]) -> list[Any]:

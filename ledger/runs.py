@@ -130,7 +130,11 @@ def find_run(ledger: Ledger, reference: str) -> Run:
             ids = ", ".join(short(run.id) for run in matches)
             raise InputError(f"{reference!r} starts several run ids ({ids}). Give more of the id.")
     names = [row.name for row in ledger.rows(sa.select(tables.runs.c.name))]
-    close = "".join(f" Did you mean {name!r}?" for name in get_close_matches(reference, names, 1))
+    if baselines.current(ledger, reference):
+        meant = [baselines.PREFIX + reference]
+    else:
+        meant = get_close_matches(reference, names, 1)
+    close = "".join(f" Did you mean {name!r}?" for name in meant)
     raise InputError(
         f"There is no run {reference!r} in {ledger}.{close} List the runs with `evalledger runs`."
     )

@@ -10,5 +10,6 @@ MAX_WORDS = 20
 
 @grader
 def is_brief(t: Trajectory) -> Verdict:
+    """`t` also has `task.input`, `task.expected`, `tool_calls` and `final_state`."""
     words = len(t.output.split())
     return Verdict(passed=words <= MAX_WORDS, reason=f"{words} words; {MAX_WORDS} allowed")

@@ -5,7 +5,7 @@ from evalledger import current_trial, environment, tool
 
 @environment(isolated=True)
 def fresh_shop(trial):
-    """Reset your services here. This shop keeps its orders in the trial's own state."""
+    """Reset your services here, or writes will not run live. This shop is in `trial.state`."""
     yield
 
 
