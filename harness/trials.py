@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+
 from evalledger.harness.agents import Trial
 from evalledger.harness.config import Config
 from evalledger.identity.loading import describe_error
@@ -35,8 +37,7 @@ class Unreplayable(NamedTuple):
     latency_ms: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(msgspec.Struct, frozen=True, gc=False):
     task: Task
     pinned: PinnedTask
     index: int

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from threading import Lock
 from typing import Any
 
@@ -17,7 +18,7 @@ from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.patience import patiently
 
-PACK_BYTES = 2**18  # Large enough to compress well, small enough to open for one blob.
+PACK_BYTES = 2**20  # Large enough to compress well, small enough to open for one blob.
 OBJECT_BYTES = 2**23  # Of the packs that go to a bucket in one request.
 CACHE_BYTES = 2**25
 MAX_BLOB_BYTES = 2**29
@@ -145,7 +146,7 @@ class Blobs:
     def store(self, connection: sa.Connection, blobs: dict[str, bytes], folder: str) -> None:
         """Add those that the ledger lacks. An object is in the bucket before any row names it."""
         known, insert = locate(connection, blobs), partial(self._database.insert, connection)
-        compress = zstandard.ZstdCompressor(level=1).compress
+        compress = zstandard.ZstdCompressor(level=2).compress
         packs, index = [], list[tuple[Any, ...]]()
         for group in grouped((b for b in blobs.items() if b[0] not in known), PACK_BYTES):
             compressed = compress(b"".join(group.values()))
@@ -164,13 +165,14 @@ class Blobs:
         """The one way to a payload. It matches its hash, or stands in for an erased one."""
         for chunk in chunks(names):
             places = patiently(partial(self._places, set(chunk)))
-            for name in chunk:
+            for name, repeats in groupby(chunk):
                 try:
                     data = self._blob(name, places)
                 except DamagedBlob:  # An erasure may have moved it since.
                     places = patiently(partial(self._places, set(chunk)))
                     data = self._blob(name, places)
-                yield data
+                for _ in repeats:
+                    yield data
 
     def _places(self, names: Iterable[str]) -> Places:
         with self._database.connected() as connection:

@@ -9,14 +9,23 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from evalledger import migrations
+from evalledger.ledger import tables
 from evalledger.ledger.errors import InputError, StoreError
+from evalledger.ledger.hashing import GENESIS
 from evalledger.ledger.locations import Place
+from evalledger.migrations.triggers import refuse_changes_to_events
 
 T = TypeVar("T")
 
 LOCK_WAIT_S = 120
 Rows = Sequence[tuple[Any, ...]]
-_REVISION = sa.text("SELECT version_num FROM alembic_version")
+_VERSION = sa.Table(  # Alembic's own.
+    "alembic_version",
+    sa.MetaData(),
+    sa.Column("version_num", sa.String(32), nullable=False),
+    sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
+_REVISION = sa.select(_VERSION)
 
 
 class NoLedger(InputError):
@@ -37,6 +46,15 @@ def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
 def streamed(query: sa.Select[*tuple[Any, ...]]) -> sa.Select[*tuple[Any, ...]]:
     """Its rows are fetched a few at a time, within `reading` or `writing`."""
     return query.execution_options(yield_per=1000)
+
+
+def _lay_out(connection: sa.Connection) -> None:
+    """Make an empty ledger as all the migrations would leave it."""
+    tables.metadata.create_all(connection, checkfirst=False)
+    refuse_changes_to_events(connection)
+    connection.execute(tables.head.insert().values(position=0, chain=GENESIS))
+    _VERSION.create(connection)
+    connection.execute(_VERSION.insert().values(version_num=migrations.REVISIONS[-1]))
 
 
 class Database(ABC):
@@ -111,12 +129,12 @@ class Database(ABC):
 
     def _revision(self, connection: sa.Connection, create: bool) -> str | None:
         """None where the ledger is still to be made."""
-        tables = self.table_names(connection)
-        if not tables:
+        names = self.table_names(connection)
+        if not names:
             if create:
                 return None
             raise self.absent()
-        if "alembic_version" not in tables or not {"head", "packs"} & set(tables):
+        if _VERSION.name not in names or not {"head", "packs"} & set(names):
             raise InputError(
                 f"{self.place} has other tables, and is not a ledger. Check --ledger: a ledger "
                 "needs a database or a schema of its own."
@@ -131,8 +149,9 @@ class Database(ABC):
         try:
             self.before_migrating()
             with self._locked() as connection:
-                if self._revision(connection, create) != newest:  # Another may have been first.
-                    migrations.upgrade(connection)
+                now = self._revision(connection, create)  # Another may have been first.
+                if now != newest:
+                    (migrations.upgrade if now else _lay_out)(connection)
         except ReadOnly as error:
             if found is None:
                 raise

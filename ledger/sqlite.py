@@ -5,9 +5,11 @@ import re
 import sqlite3
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 from evalledger.ledger import tables
 from evalledger.ledger.database import LOCK_WAIT_S, Database, ReadOnly, Rows
@@ -39,6 +41,11 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA trusted_schema = OFF")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA cache_size = -16384")
+
+
+@lru_cache
+def _insertion(table: sa.Table) -> str:
+    return str(table.insert().compile(dialect=sqlite.dialect()))
 
 
 class Sqlite(Database):
@@ -122,7 +129,7 @@ class Sqlite(Database):
 
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
         if rows:
-            connection.exec_driver_sql(str(table.insert().compile(connection)), rows)
+            connection.exec_driver_sql(_insertion(table), rows)
 
     def as_it_stood(self, table: str, position: int) -> str:
         # The + keeps SQLite from scanning by position in place of an index.

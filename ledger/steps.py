@@ -7,6 +7,8 @@ from evalledger.ledger.values import Record
 Effect = Literal["write", "read", "local"]
 Protocol = Literal["http", "mcp"]
 Outcome = Literal["completed", "errored", "unreplayable"]
+# "rejected": no such tool, or arguments that it does not take. "unanswered": no known result.
+Answered = Literal["live", "replayed", "missed", "rejected", "unanswered"]
 # Which thread or task of a trial made a call: [fan-out, child] at each level below the trial.
 Branch = list[list[int]]
 
@@ -75,8 +77,7 @@ class ToolCall(Record, frozen=True, tag="tool_called.v1"):
     arguments: Any
     result: Any = None
     error: ToolError | None = None
-    # "rejected": no such tool, or arguments that it does not take. "unanswered": no known result.
-    source: Literal["live", "replayed", "missed", "rejected", "unanswered"] = "live"
+    source: Answered = "live"
     effect: Effect | None = None  # None in an import.
     ignore: list[str] = []
     version: str | None = None  # Of the tool's schema and code.

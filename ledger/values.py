@@ -21,6 +21,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec.structs import astuple
 
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.hashing import digest
@@ -95,29 +96,38 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether JSON holds `value` exactly, lone surrogates aside."""
+    """Whether JSON holds `value` exactly, lone surrogates aside. This is the hottest loop."""
     kind = type(value)
-    if kind is dict:
-        for key in value:
-            if type(key) is not str or key == TAG:
-                return False
-        value = value.values()
-    elif kind is float:
-        return isfinite(value)
-    elif kind is not list:
-        if not isinstance(value, Record):
-            return kind in _ATOMS
-        value = msgspec.structs.astuple(value)
-    if depth > MAX_DEPTH:
+    if depth > MAX_DEPTH and (kind is dict or kind is list or isinstance(value, Record)):
         raise TooDeep
-    for item in value:  # noqa: SIM110 (a generator doubles the cost of the hottest loop)
-        if type(item) not in _ATOMS and not is_plain(item, depth + 1):
+    if kind is dict:
+        for key, item in value.items():
+            if type(key) is not str:
+                return False
+            kind = type(item)
+            if (
+                kind is not str
+                and kind is not int
+                and not (kind in _ATOMS or is_plain(item, depth + 1))
+            ):
+                return False
+        return TAG not in value
+    if kind is not list:
+        if not isinstance(value, Record):
+            return kind in _ATOMS or (kind is float and isfinite(value))
+        value = astuple(value)
+    for item in value:
+        if item is not None and type(item) not in _ATOMS and not is_plain(item, depth + 1):
             return False
     return True
 
 
 def _is_unicode(text: str) -> bool:
     return text.isascii() or not _SURROGATE.search(text)
+
+
+def has_plain_keys(value: dict[Any, Any]) -> bool:
+    return all(type(key) is str and key != TAG and _is_unicode(key) for key in value)
 
 
 def class_name(kind: type) -> str:
@@ -175,7 +185,7 @@ def pack(value: Any, depth: int = 0) -> Any:
     if kind is list:
         return [pack(item, depth) for item in value]
     if kind is dict:
-        if all(type(key) is str and key != TAG and _is_unicode(key) for key in value):
+        if has_plain_keys(value):
             return {key: pack(item, depth) for key, item in value.items()}
         return {TAG: "dict", "value": [[pack(k, depth), pack(v, depth)] for k, v in value.items()]}
     if isinstance(value, Record):
@@ -271,10 +281,15 @@ def loads(data: bytes, kind: type[T]) -> T:
     return loads_packed(data, kind)
 
 
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+_decode_numbers = msgspec.json.Decoder(float_hook=_number).decode
+
+
 def _normal(data: Any) -> Any:
     kind = type(data)
-    if kind is float:
-        return int(data) if data.is_integer() else data
     if kind is list:
         return [item if type(item) is str else _normal(item) for item in data]
     if kind is not dict:
@@ -291,10 +306,15 @@ def _normal(data: Any) -> Any:
     return normal
 
 
-def canonical(packed: Any) -> bytes:
+def canonical_json(data: bytes) -> bytes:
     """One spelling for equal values: key order, 5 or 5.0, and list or tuple make no difference."""
-    return encode_sorted(_normal(packed))
+    value = _decode_numbers(data)
+    return encode_sorted(_normal(value) if is_packed(data) else value)
+
+
+def canonical(packed: Any) -> bytes:
+    return canonical_json(encode(packed))
 
 
 def value_hash(value: Any) -> str:
-    return digest(canonical(decode(dumps(value))))
+    return digest(canonical_json(dumps(value)))

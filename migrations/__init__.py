@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-# Every revision, oldest first. Opening a current ledger reads this and never imports Alembic.
+# Every revision, oldest first. Only a ledger of an older one needs Alembic, which loads slowly.
 REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
 
 

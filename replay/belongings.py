@@ -1,20 +1,26 @@
 """What a trial owns, its state and its working folder, as part of a recording."""
 
+import marshal
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container
 from copy import deepcopy
 from functools import reduce
 from operator import getitem
 from threading import Lock
 from typing import Any, NamedTuple
 
+from msgspec import Raw
+
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.values import canonical, decode, dumps
+from evalledger.ledger.values import canonical_json, decode, dumps, encode, is_packed
 from evalledger.replay.folder import Folder, Listing, needs_folder
 from evalledger.replay.patches import Patch, apply_patch, make_patch
 
 Route = list[str | int]
+Routes = list[tuple[int, Route]]  # Each after the id of what it leads to.
+_CONTAINERS = (dict, list, set)
+_LEAVES = frozenset({str, int, float})  # Quicker to rule out.
 
 
 class Snapshot(NamedTuple):
@@ -25,18 +31,31 @@ class Snapshot(NamedTuple):
 EMPTY = Snapshot(b"{}", {})
 
 
-def _containers(value: Any, route: Route) -> Iterator[tuple[Any, Route]]:
-    """Outermost first."""
-    items: Any = ()
-    if isinstance(value, dict):
-        items = ((key, item) for key, item in list(value.items()) if type(key) is str)
-    elif isinstance(value, list):
-        items = enumerate(value)
-    if isinstance(value, dict | list | set):
-        yield value, route
-    for key, item in items:
-        if isinstance(item, dict | list | set):
-            yield from _containers(item, [*route, key])
+def _find(value: Any, route: Route, wanted: Container[int] | None, found: Routes) -> Routes:
+    """Note the route to each container whose id is `wanted`, or with None to every container.
+    Outermost come first."""
+    if wanted is None or id(value) in wanted:
+        found.append((id(value), route.copy()))
+    if not isinstance(value, set):
+        is_dict = isinstance(value, dict)
+        for key, item in list(value.items()) if is_dict else enumerate(value):
+            if (
+                type(item) not in _LEAVES
+                and isinstance(item, _CONTAINERS)
+                and (type(key) is str or not is_dict)
+            ):
+                route.append(key)
+                _find(item, route, wanted, found)
+                route.pop()
+    return found
+
+
+def _image(value: Any) -> bytes | None:
+    """Bytes that differ for any two values of built-in types. None for other types."""
+    try:
+        return marshal.dumps(value, 2)  # From version 3, they also depend on who holds the value.
+    except ValueError:
+        return None
 
 
 class Belongings:
@@ -46,6 +65,7 @@ class Belongings:
         self._secrets = secrets
         self._lock = Lock()
         self._hashed: tuple[Snapshot, str | None] = (EMPTY, None)
+        self._plain: tuple[bytes | None, bytes] = None, b""  # The image and JSON of a past state.
 
     def open_folder(self) -> Folder:
         with self._lock:
@@ -66,12 +86,22 @@ class Belongings:
         data = self._secrets.reveal(data)
         return self.open_folder().reveal(data) if needs_folder(data) else data
 
+    def _encoded(self) -> bytes:
+        """Most calls leave the state as it was, and its image shows that many times faster."""
+        if (image := _image(self.state)) is None:
+            return dumps(self.state)
+        last, data = self._plain
+        if image != last and not is_packed(data := dumps(self.state)):
+            # A parallel call may have changed the state between the two readings.
+            self._plain = (image if _image(self.state) == image else None), data
+        return data
+
     def snapshot(self) -> Snapshot:
         while self.state or self.folder:
             try:
-                return Snapshot(
-                    self.dumps(self.state), self.folder.listing() if self.folder else {}
-                )
+                if self.folder:
+                    return Snapshot(self.folder.hide(self._encoded()), self.folder.listing())
+                return Snapshot(self._encoded(), {})
             except RuntimeError as error:  # A parallel tool changed it while it was being read.
                 if "changed size" not in str(error) and "keys changed" not in str(error):
                     raise
@@ -82,11 +112,8 @@ class Belongings:
         if snapshot is EMPTY:
             return None
         if afresh or snapshot != self._hashed[0]:
-            state = decode(self._secrets.scrub(snapshot.state))
-            self._hashed = (
-                snapshot,
-                None if snapshot == EMPTY else digest(canonical([state, snapshot.files])),
-            )
+            whole = encode([Raw(self._secrets.scrub(snapshot.state)), snapshot.files])
+            self._hashed = snapshot, None if snapshot == EMPTY else digest(canonical_json(whole))
         return self._hashed[1]
 
     def changes(self, before: Snapshot, after: Snapshot) -> Patch:
@@ -104,14 +131,15 @@ class Belongings:
     def shared_with(self, result: Any) -> list[list[Route]]:
         """[route in the result, route in the state] of each object that is in both: whoever
         changes it through one changes the other."""
-        if not self.state or not isinstance(result, dict | list | set):
+        if not isinstance(result, _CONTAINERS):
             return []
-        in_state = {id(value): route for value, route in _containers(self.state, [])}
+        in_result = _find(result, [], None, [])
+        in_state = dict(_find(self.state, [], dict(in_result), []))
         shared: list[list[Route]] = []
-        for value, route in _containers(result, []):
+        for identity, route in in_result:
             inside_last = shared and route[: len(shared[-1][0])] == shared[-1][0]
-            if id(value) in in_state and not inside_last:
-                shared.append([route, in_state[id(value)]])
+            if identity in in_state and not inside_last:
+                shared.append([route, in_state[identity]])
         return shared
 
     def share(self, result: Any, shared: list[list[Route]]) -> Any:

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from evalledger.identity.reads import current_watcher
-from evalledger.ledger.steps import Catalog, Effect, Protocol, ToolCall
+from evalledger.ledger.steps import Answered, Catalog, Effect, Protocol, ToolCall
 from evalledger.replay.chores import Chores
 from evalledger.replay.context import Inside, Strand, current_strand
 from evalledger.replay.contexts import Context
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Rules
 from evalledger.replay.tools import Tool
-
-IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(slots=True)
@@ -53,6 +52,7 @@ class Call(Inside):
     outgoing: dict[str, Any] | None = None  # The arguments with live ids, if there are any.
     preparation: Chores[None] | None = None
     world: Any = None  # The environment's snapshot from just before it.
+    has_mutables = True  # Among its arguments.
     overlapped = raced = False  # With any call; with one where either was a write.
 
     def __init__(
@@ -92,29 +92,39 @@ class Call(Inside):
                 current_watcher.reset(self._tokens[1])
             self.strand.session.ended(self, error)
 
-    def step(self, result: bytes, error: BaseException | None, **fields: Any) -> ToolCall:
-        if error is not None:  # One that was cancelled may or may not have taken effect.
-            fields |= (
-                {"error": capture(error)}
-                if isinstance(error, Exception)
-                else {"source": "unanswered"}
-            )
+    def step(
+        self,
+        result: bytes,
+        error: BaseException | None,
+        source: Answered = "live",
+        state: str | None = None,
+        changes: Raw | None = None,
+        shared: Any = None,
+    ) -> ToolCall:
         rules, callee = self.rules, self.callee
-        if isinstance(callee, Remote):
-            fields["protocol"] = callee.protocol
-            if callee.effect != rules.effect:
-                fields["own_effect"] = callee.effect
-        return ToolCall(
+        step = ToolCall(  # By position, which is twice as fast.
             self.name,
             Raw(self.asked),
             Raw(result),
-            effect=rules.effect,
-            ignore=rules.ignore,
-            version=rules.version,
-            switches=self.switches,
-            branch=self.strand.branch,
-            **fields,
+            None,
+            source,
+            rules.effect,
+            rules.ignore,
+            rules.version,
+            state,
+            changes,
+            self.switches,
+            shared,
+            self.strand.branch,
+            self.raced,
         )
+        if isinstance(callee, Remote):
+            own_effect = None if callee.effect == rules.effect else callee.effect
+            step = replace(step, protocol=callee.protocol, own_effect=own_effect)
+        if isinstance(error, Exception):
+            return replace(step, error=capture(error))
+        # One that was cancelled may or may not have taken effect.
+        return step if error is None else replace(step, source="unanswered")
 
 
 class Source:

@@ -131,7 +131,7 @@ class Shelf(NamedTuple):
     def excerpt(self, tasks: Collection[PinnedTask]) -> "Shelf":
         """One that holds the bytes for these tasks, and needs no ledger."""
         tapes = {task.id: self.tapes.get(task.id, []) for task in tasks if self.tapes}
-        names = [task.blob for task in tasks]
+        names = [task.blob for task in tasks if tapes.get(task.id)]
         names += [tape.transcript for each in tapes.values() for tape in each]
         blobs = dict(zip(names, self.payloads(names), strict=True))
         return Shelf(partial(map, blobs.__getitem__), tapes, self.edits)
@@ -155,8 +155,8 @@ class Library:
             return self._cached(task.id, task.blob)
 
     def _load(self, task_id: str, blob: str) -> Recordings:
-        shelf = self._shelf
-        task, tapes = next(shelf.payloads([blob])), aged(shelf, shelf.tapes.get(task_id, []))
-        recordings = indexed(tapes, self._rules, self._environment, task)
+        shelf, tapes = self._shelf, self._shelf.tapes.get(task_id, [])
+        task = next(shelf.payloads([blob])) if tapes else b""
+        recordings = indexed(aged(shelf, tapes), self._rules, self._environment, task)
         recordings.edits = shelf.edits
         return recordings

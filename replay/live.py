@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from evalledger.ledger.steps import Catalog, ToolCall
 from evalledger.ledger.values import decode, dumps, encode, is_packed, pack
 from evalledger.replay.belongings import EMPTY, Snapshot, changes_to
-from evalledger.replay.calls import IMMUTABLE, Call, Source
+from evalledger.replay.calls import Call, Source
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Inside, within
 from evalledger.replay.environments import Environment, Stage
@@ -150,13 +150,9 @@ class Live(Source):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
         if call.world is not None and not session.closed:
             self.worlds[len(session.steps)] = call.world
+        shared = owned.shared_with(call.result) if owned.state else None
         step = call.step(
-            result,
-            error,
-            state=state,
-            changes=Raw(patch) if patch else None,
-            shared=owned.shared_with(call.result) or None,
-            raced=call.raced,
+            result, error, "live", state, Raw(patch) if patch else None, shared or None
         )
         if self.ids is not None and is_outage(step.protocol, call.result, step.error):
             self.recordable = False  # Nobody asked for it to be recorded, and it would last.
@@ -165,9 +161,11 @@ class Live(Source):
     def _effects(self, call: Call) -> tuple[str | None, Patch]:
         """(The state in which the answer holds, what the call changed.)"""
         owned, changes = self._session.owned, []
-        if not IMMUTABLE.issuperset(map(type, call.arguments.values())):
+        if call.has_mutables:
             changes = changes_to("arguments", call.asked, owned.dumps(call.arguments))
         before, after = self._last, owned.snapshot()
+        if before is after and not call.strand.branch:  # The trial owns nothing.
+            return None, changes
         # Parallel branches change the state at moments that differ from run to run. A call that
         # never looked at it has the same answer whatever they did, and did none of it.
         blind = call.strand.branch and not (call.touched or changes or owned.folder)

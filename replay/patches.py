@@ -1,9 +1,10 @@
 """What a tool did to the trial's state and to its own arguments, and doing that again."""
 
+from collections import defaultdict
 from typing import Any
 
 from evalledger.ledger.diffs import ABSENT, differences
-from evalledger.ledger.values import class_name, dumps, pack
+from evalledger.ledger.values import TAG, class_name, dumps, has_plain_keys, pack
 from evalledger.replay.revive import CannotRevive, revive
 
 Patch = list[list[Any]]  # [path, new value], or [path] for a removal; all of it packed.
@@ -16,10 +17,13 @@ def make_patch(before: Any, after: Any) -> Patch:
 
 
 def _patch_packed(data: Any, path: list[Any], value: list[Any]) -> None:
+    """Doing it twice changes nothing more: a state may hold one object in two places."""
     for key in path[:-1]:
         data = data[key]
-    if not value:
-        del data[path[-1]]
+    if not value and isinstance(data, list):
+        del data[path[-1] :]
+    elif not value:
+        data.pop(path[-1], None)
     elif isinstance(data, list) and path[-1] == len(data):
         data.append(value[0])
     else:
@@ -52,13 +56,28 @@ def patched(data: Any, patch: Patch) -> Any:
     return data
 
 
+def _applied(live: Any, patch: Patch) -> Any:
+    """It steps into plain dicts and lists, so that only the parts that change are made again."""
+    is_dict = type(live) is dict and has_plain_keys(live)
+    if not (is_dict or type(live) is list) or any(path[:1] in ([], [TAG]) for path, *_ in patch):
+        [data] = patched([pack(live)], [[[0, *path], *value] for path, *value in patch])
+        return assign(live, revive(data))
+    parts = defaultdict(list)
+    for (key, *rest), *value in patch:
+        parts[key].append([rest, *value])
+    for key, part in parts.items():
+        rest, *value = part[0]
+        if rest or (value and (key in live if is_dict else key < len(live))):
+            live[key] = _applied(live[key], part)
+        else:
+            _patch_packed(live, [key], [revive(new) for new in value])
+    return live
+
+
 def apply_patch(live: dict[str, Any], patch: Patch) -> None:
     """`live` is {"state": ..., "arguments": ...}."""
-    touched = {path[0] for path, *_ in patch}
-    data = patched({key: pack(live[key]) for key in touched if key in live}, patch)
     arguments = dict(live["arguments"])
-    for key in touched:
-        assign(live[key], revive(data[key]))
+    _applied(live, patch)
     for name, value in arguments.items():
         if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
             raise CannotRevive(class_name(type(value)))

@@ -19,7 +19,7 @@ from evalledger.ledger.tasks import Injection
 from evalledger.ledger.values import encode, pack, snapshot
 from evalledger.replay.belongings import Belongings
 from evalledger.replay.breakage import Broken, breakage_behind
-from evalledger.replay.calls import IMMUTABLE, Call, Callee, Remote, Source
+from evalledger.replay.calls import Call, Callee, Remote, Source
 from evalledger.replay.chores import Chores, drive, drive_async
 from evalledger.replay.clock import Clock
 from evalledger.replay.context import Strand, TrialStopped, refuse_stray
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from evalledger.replay.retrace import Retrace
 
 T = TypeVar("T")
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 class Session(Clock):
@@ -220,7 +222,7 @@ class Session(Clock):
             given = {names.get(place, str(place)): v for place, v in enumerate(args)} | kwargs
             self.reject(callee.name, given, TypeError(f"{callee.name}() {error}"))
         touched = False
-        if not IMMUTABLE.issuperset(map(type, bound.values())):
+        if has_mutables := not _IMMUTABLE.issuperset(map(type, bound.values())):
             # The trial and its state are context: the key covers them already.
             state = self.owned.state
             touched = any(value is state or value is self.trial for value in bound.values())
@@ -239,7 +241,7 @@ class Session(Clock):
                     asked = call.step(b"null", None, source="unanswered")
                     if self.obeys(asked):
                         self.add(asked)
-                call.touched = touched or call.rules.is_late
+                call.touched, call.has_mutables = touched or call.rules.is_late, has_mutables
                 if switches := self.toolbox.switches.get(callee.name):
                     call.switches = (moved := switches.moved()) and snapshot(moved)
                 expected = self.retrace and self.retrace.expected(call)

@@ -1,6 +1,9 @@
 import sqlite3
+from collections import OrderedDict
+from http import HTTPStatus
 
 import pytest
+import sqlalchemy as sa
 import zstandard
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -11,8 +14,11 @@ import evalledger
 from evalledger import InputError, StoreError, migrations, tool
 from evalledger.ledger import tables
 from evalledger.ledger.hashing import digest
+from evalledger.ledger.locations import place_of
+from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import dumps, loads, pack
+from evalledger.replay.belongings import Belongings
 from evalledger.replay.patches import apply_patch, make_patch
 
 find = tool(lambda name: {"found": name}, name="find", effect="read")
@@ -142,12 +148,33 @@ def test_projections_rebuild_to_the_same_answers(stored):
     assert answers() == before
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(new_store):
-    with Ledger(new_store().url, create=True) as ledger, ledger.database.reading() as connection:
-        context = MigrationContext.configure(connection)
+def test_the_migrations_make_what_a_new_ledger_has(new_store):
+    made, migrated = new_store(), new_store()
+    if path := place_of(migrated.url).path:
+        path.parent.mkdir(exist_ok=True)
+    engine = sa.create_engine(place_of(migrated.url).url)
+    with engine.begin() as connection:
+        migrations.upgrade(connection)
+    engine.dispose()
 
-        assert compare_metadata(context, tables.metadata) == []
-        assert context.get_current_revision() == migrations.REVISIONS[-1]
+    def layout(store):
+        with Ledger(store.url, create=True) as ledger, ledger.database.reading() as connection:
+            context = MigrationContext.configure(connection)
+            assert compare_metadata(context, tables.metadata) == []
+            assert context.get_current_revision() == migrations.REVISIONS[-1]
+            triggers = (
+                "select sql from sqlite_master where type = 'trigger'"
+                if path
+                else "select tgname from pg_trigger where tgrelid = 'events'::regclass"
+            )
+            columns = sa.inspect(connection).get_multi_columns().items()
+            return (
+                {table: [column["name"] for column in found] for table, found in columns},
+                sorted(connection.exec_driver_sql(triggers).scalars()),
+                ledger.head(),
+            )
+
+    assert layout(made) == layout(migrated) and layout(made)[1]
 
 
 def test_log_filters_across_runs(stored):
@@ -221,6 +248,37 @@ def test_a_patch_turns_any_state_into_any_other(before, after):
     apply_patch({"state": before, "arguments": {}}, patch)
 
     assert before == after
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([1, 2, 3], [2]), ({"x": 1}, {"y": 2}), ({1, 2, 3}, {2, 3}), ({1: 2}, {"x": 2}), ([], [1])],
+)
+def test_a_patch_changes_an_object_that_the_state_holds_twice(before, after):
+    state = {"a": before, "b": [before]}
+    patch = make_patch({"state": pack(state)}, {"state": pack({"a": after, "b": [after]})})
+
+    apply_patch({"state": state, "arguments": {}}, patch)
+
+    assert state == {"a": after, "b": [after]} and state["a"] is state["b"][0] is before
+
+
+@given(values, values)
+def test_a_snapshot_sees_any_change_of_the_state(before, after):
+    owned = Belongings({"x": before}, TrialSecrets(scrubber()))
+    owned.snapshot()
+
+    owned.state["x"] = after
+
+    assert owned.snapshot().state == dumps({"x": after})
+
+
+def test_a_snapshot_sees_a_change_of_type_alone():
+    owned = Belongings({}, TrialSecrets(scrubber()))
+
+    for value in (1, True, 1.0, HTTPStatus(100), 100, [1], (1,), [1], {}, OrderedDict(), {}):
+        owned.state["x"] = value
+        assert owned.snapshot().state == dumps({"x": value})
 
 
 ONLY_IN_SQLITE = [

@@ -5,6 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from evalledger.migrations.triggers import refuse_changes_to_events
+
 revision = "0001"
 down_revision = None
 
@@ -25,28 +27,6 @@ def _projection(table: str, indexes: list[list[str]], /, **columns: Any) -> None
         op.create_index(f"{table}_by_{index[0]}", table, index)
 
 
-def _refuse_changes() -> None:
-    if op.get_bind().dialect.name == "postgresql":
-        op.execute(
-            "CREATE FUNCTION events_refuse() RETURNS trigger LANGUAGE plpgsql AS "
-            "$$ BEGIN RAISE integrity_constraint_violation USING MESSAGE = 'events are immutable'; "
-            "END $$"
-        )
-        op.execute(
-            "CREATE TRIGGER events_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON events "
-            "EXECUTE FUNCTION events_refuse()"
-        )
-        return
-    refuse = "BEGIN SELECT RAISE(ABORT, 'events are immutable'); END"
-    op.execute(f"CREATE TRIGGER events_no_update BEFORE UPDATE ON events {refuse}")
-    op.execute(f"CREATE TRIGGER events_no_delete BEFORE DELETE ON events {refuse}")
-    # INSERT OR REPLACE deletes a row without firing the trigger above.
-    op.execute(
-        "CREATE TRIGGER events_no_replace BEFORE INSERT ON events WHEN EXISTS "
-        f"(SELECT 1 FROM events WHERE position = NEW.position OR id = NEW.id) {refuse}"
-    )
-
-
 def upgrade() -> None:
     text, count, big, real = sa.Text, sa.Integer, sa.BigInteger, sa.Double
     op.create_table(
@@ -58,7 +38,7 @@ def upgrade() -> None:
     )
     op.create_index("events_by_id", "events", ["id"], unique=True)
     op.create_index("events_by_run", "events", ["run", "type"])
-    _refuse_changes()
+    refuse_changes_to_events(op.get_bind())
 
     head = op.create_table("head", *_required(position=big, chain=sa.LargeBinary))
     op.bulk_insert(head, [{"position": 0, "chain": bytes(32)}])
