@@ -1,4 +1,4 @@
-"""Frontier judging against the whole panel, on simulated suites. See docs/frontier.md.
+"""Frontier judging against the whole panel, on simulated suites. See docs/judges.md.
 
 The panel is right by definition and a juror costs 1, as does the screen. The audit, its stages and
 its intervals are the product's own.

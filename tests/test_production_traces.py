@@ -65,7 +65,7 @@ def test_the_documented_path_leads_from_a_real_failure_to_a_task_that_replays(pr
         *(user["email"], real["info"]["task"]["user_id"]),
     ]
 
-    test_docs.test_a_pages_files_and_commands_work_in_order(project, "docs/production.md")
+    test_docs.follow(project, "docs/drift.md", "run by tests/test_production_traces.py")
 
     report = evalledger.report("replayed")
     assert (report.trials, report.tool_calls, report.unreplayable, report.pass_rate) == (1, 3, 0, 0)
@@ -142,5 +142,5 @@ def test_refusals_give_the_next_step_and_write_nothing(desk, monkeypatch):
     assert "get_user, which is no Python tool" in refusal(agent="b.py:other")
     monkeypatch.setenv("EVALLEDGER_SCRUB_MODEL", "absent")
     step = re.search(r"hf download .*(?= --local-dir absent)", refusal())[0]
-    assert step in (test_docs.ROOT / "docs/production.md").read_text()
+    assert step in (test_docs.ROOT / "docs/drift.md").read_text()
     assert not desk.store.exists() and not Path("suite.jsonl").exists()
