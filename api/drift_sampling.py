@@ -26,9 +26,9 @@ from evalledger.ledger.day_samples import (
     stored_pairs,
 )
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.formats import read_trials
 from evalledger.ledger.formats.model import Pair
 from evalledger.ledger.formats.reading import UNREAD_DATES
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.importing import store_trials
 from evalledger.ledger.runs import Run, find_run, suite_of

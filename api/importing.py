@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from evalledger.api.settings import Location, open_ledger
-from evalledger.ledger.formats import read_trials
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.importing import StoredRun, store_runs
 
 

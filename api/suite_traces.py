@@ -27,7 +27,7 @@ from evalledger.harness.suites import read_suite
 from evalledger.harness.users import as_text
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import RecordingAdded
-from evalledger.ledger.formats import ImportedTrial, Pair
+from evalledger.ledger.formats.model import ImportedTrial, Pair
 from evalledger.ledger.importing import store_trials
 from evalledger.ledger.runs import timestamp, usage
 from evalledger.ledger.secrets import scrubber

@@ -10,7 +10,8 @@ from evalledger.api.choosing import GraderChoice, grader_for
 from evalledger.api.settings import Location, Project
 from evalledger.ledger.database import NoLedger
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.formats import ImportedTrial, Pair, Producer, read_trials
+from evalledger.ledger.formats.model import ImportedTrial, Pair, Producer
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.runs import find_run, suite_of, trial_ended
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.steps import Transcript

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from evalledger import Message, Task, ToolCall
 from evalledger.harness.scrubbing import ScrubSettings, TraceScrubber
-from evalledger.ledger.formats import read_trials
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.steps import Transcript
 
 WORD = re.compile(r"[^\W\d_]+|\d+")

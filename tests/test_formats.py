@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.formats import read_trials
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.steps import Message, ToolCall
 from evalledger.ledger.tasks import Task
 

@@ -11,7 +11,7 @@ import zstandard
 
 import evalledger
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.formats import read_trials
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.steps import Message, ModelCall, ToolCall, ToolError
 
 NOON = 1_767_268_800  # 2026-01-01T12:00:00Z.

@@ -5,7 +5,7 @@ from pytest import approx
 
 import evalledger
 from evalledger.cli import text
-from evalledger.ledger.formats import read_trials
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.steps import Message, ModelCall, ToolCall
 
 

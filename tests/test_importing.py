@@ -15,7 +15,8 @@ import evalledger
 from evalledger.api.settings import open_ledger
 from evalledger.ledger import importing
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.formats import files, read_trials
+from evalledger.ledger.formats import files
+from evalledger.ledger.formats.trial_stream import read_trials
 from evalledger.ledger.runs import find_run, suite_of
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import Task
