@@ -69,7 +69,8 @@ class Probe:
             busy, passed, shareable = map(sub, now, self._before)
             seems_so = busy > 0.7 * passed and shareable / (self._taken or inf) * ahead > WORTH_S
             self.is_worth_it, self._seemed_so = seems_so and self._seemed_so and ahead > 1, seems_so
-        self._before, self._taken, self._next_look = now, 0, time.monotonic() + LOOK_EVERY_S
+        wait_s = LOOK_EVERY_S * max(threading.active_count() / 10, 1)  # Each has a file to read.
+        self._before, self._taken, self._next_look = now, 0, time.monotonic() + wait_s
 
     def watching(self, items: Iterator[T], count: int) -> Iterator[T]:
         """The items, until it `is_worth_it` to hand the rest of `count` to workers."""

@@ -45,7 +45,7 @@ class Cursor:
         return not self._contradicted >> tape & 1
 
     def _may_precede_ahead(self, entry: Entry, branch: Branch) -> bool:
-        return all(
+        return not self.ahead or all(
             are_parallel(branch, other_branch)
             for other, other_branch in self.ahead.items()
             if other.position > entry.position and (entry.after or other.after)

@@ -28,13 +28,10 @@ class Entry:
     matched: Any
     ignored: dict[str, Any]
     history: str
+    place: Place
     answer: str  # Hash of the result, the error and the changes.
     after: str | None  # For a write, the history that it leads to.
     carried: tuple["Entry", ...]  # Earlier writes of this tape that had ignored arguments.
-
-    @property
-    def place(self) -> Place:
-        return self.history, self.call.state, self.key
 
 
 class Snapshot(NamedTuple):
@@ -119,8 +116,9 @@ class Recordings:
             after = (
                 digest(encode([history, call.state, key, answer])) if effect == "write" else None
             )
+            place, position = (history, call.state, key), len(entries)
             entry = Entry(
-                tape, len(entries), call, key, matched, ignored, history, answer, after, carried
+                tape, position, call, key, matched, ignored, history, place, answer, after, carried
             )
             entries.append(entry)
             if after is not None:
@@ -142,13 +140,14 @@ class Recordings:
         self.tapes.append(entries)
         self.labels.append((age, {index}))
         for entry in entries:
+            self.keys.add(entry.key)
             self.at[entry.place].setdefault(tape, []).append(entry)
             if entry.after is not None:
                 self.next_write[entry.history][tape] = entry
         if any(is_outage(e.call.protocol, e.call.result, e.call.error) for e in entries):
             self.outages.add(tape)
-        self.keys.update(entry.key for entry in entries)
-        self._add_company([entry.call for entry in entries if entry.call.branch])
+        if parallel := [entry.call for entry in entries if entry.call.branch]:
+            self._add_company(parallel)
         if transcript.is_snapshot and transcript.environment is None:
             self.blind.add(tape)
         elif transcript.is_snapshot:
