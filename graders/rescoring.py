@@ -7,7 +7,7 @@ from evalledger.executors.choice import Execution
 from evalledger.graders.combine import COMBINED, combination
 from evalledger.graders.court import Court
 from evalledger.graders.grader import Grader
-from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, store_verdicts
+from evalledger.graders.scoring import Counts, Pending, Progress, Scoring, add_verdicts
 from evalledger.graders.work import Sample, work_on
 from evalledger.ledger.definitions import IMPORTED, Member
 from evalledger.ledger.errors import InputError
@@ -58,7 +58,7 @@ def _combine_run(
         define(ledger, batch, definition)
         if sample is None:
             begin_scoring(ledger, batch, run, ref, headline=True)
-    store_verdicts(ledger, run, ref.version, pending, held)
+        add_verdicts(batch, run, ref.version, pending, held)
     return ref
 
 

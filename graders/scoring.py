@@ -15,17 +15,14 @@ from evalledger.graders.spreading import Grading, Stored, grade
 from evalledger.graders.work import Sample, subjects_of, work_on
 from evalledger.identity.fingerprint import Fingerprint, Unchanging
 from evalledger.ledger import tables
+from evalledger.ledger.batches import Batch
 from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import VerdictGiven
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef, TrialRow, VerdictRow
 from evalledger.ledger.secrets import reveal
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import (
-    begin_scoring,
-    define,
-    definitions,
-)
+from evalledger.ledger.verdicts import begin_scoring, define, definitions
 
 COMMIT_EVERY_S = 0.5
 _NO_TRAJECTORY: Result = (
@@ -56,31 +53,29 @@ class Counts:
             self.graded += 1
 
 
-def store_verdicts(
-    ledger: Ledger, run: Run, version: str, pending: list[Pending], held: dict[str, VerdictRow]
+def add_verdicts(
+    batch: Batch, run: Run, version: str, pending: list[Pending], held: dict[str, VerdictRow]
 ) -> None:
-    """Empties `pending`. A failure to grade that the ledger holds already is not stored twice."""
-    taken, pending[:] = pending[:], []
-    with ledger.write() as batch:
-        reasons: dict[str | None, str | None] = {None: None}
-        for trial, result, subject in taken:
-            if not isinstance(result, VerdictRow):
-                status, score, text = result
-                if text not in reasons:
-                    reasons[text] = batch.put(text)
-                result = VerdictRow(status, score, reasons[text])
-            if held.get(trial) != result:
-                batch.add(
-                    VerdictGiven(
-                        run=run.id,
-                        trial=trial,
-                        grader_version=version,
-                        status=result.status,
-                        score=result.score,
-                        reason=result.reason,
-                        subject=subject,
-                    )
+    """A failure to grade that the ledger holds already is not stored twice."""
+    reasons: dict[str | None, str | None] = {None: None}
+    for trial, result, subject in pending:
+        if not isinstance(result, VerdictRow):
+            status, score, text = result
+            if text not in reasons:
+                reasons[text] = batch.put(text)
+            result = VerdictRow(status, score, reasons[text])
+        if held.get(trial) != result:
+            batch.add(
+                VerdictGiven(
+                    run=run.id,
+                    trial=trial,
+                    grader_version=version,
+                    status=result.status,
+                    score=result.score,
+                    reason=result.reason,
+                    subject=subject,
                 )
+            )
 
 
 def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint | Unchanging:
@@ -113,6 +108,7 @@ class Scoring:
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
         self._asked_a_judge = False
+        self._defined: Definition | None = None  # The last that it stored.
         self._closing, self._grading = ExitStack(), None
         if isinstance(self._code, Fingerprint):
             self._grading = Grading(execution, grader, self._code, self._closing)
@@ -159,22 +155,21 @@ class Scoring:
 
         def commit(is_last: bool = True) -> None:
             """Only the last makes this the run's grader: a later trial may read a new file."""
-            if self._is_settled():
-                self._code.check_unchanged("grader")
-                with ledger.write() as batch:
-                    seen = replace(definition, asked_a_judge=self._asked_a_judge)
+            taken, pending[:] = pending[:], []
+            if not self._is_settled():
+                self._kept_back |= {t: r for t, r, _ in taken if not isinstance(r, VerdictRow)}
+                return
+            self._code.check_unchanged("grader")
+            with ledger.write() as batch:
+                seen = replace(definition, asked_a_judge=self._asked_a_judge)
+                if seen != self._defined:
                     define(ledger, batch, seen, self._code.code_hash)
-                    if self._sample is None and is_last:
-                        ref = GraderRef(self._name, version)
-                        begin_scoring(ledger, batch, run, ref, self._headline)
-                count = len(pending)
-                store_verdicts(ledger, run, version, pending, held)
-                self._progress(count)
-            else:
-                for trial_id, outcome, _ in pending:
-                    if not isinstance(outcome, VerdictRow):
-                        self._kept_back[trial_id] = outcome
-                pending.clear()
+                if self._sample is None and is_last:
+                    ref = GraderRef(self._name, version)
+                    begin_scoring(ledger, batch, run, ref, self._headline)
+                add_verdicts(batch, run, version, taken, held)
+            self._defined = seen
+            self._progress(len(taken))
 
         def here(given: Stored) -> Result:
             case = Case(run.id, given.trial, version, self._code.secrets)

@@ -1,6 +1,7 @@
 """What a credential looks like, and the stand-in for each."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -86,6 +87,7 @@ SUSPECT = "|".join(
 Found = dict[str, str]  # Credential -> stand-in.
 
 
+@lru_cache(maxsize=4096)  # Every commit asks it of the whole environment.
 def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 

@@ -14,6 +14,7 @@ from evalledger.ledger import past, tables
 from evalledger.ledger.batches import Batch, Bulk, Encoded, checked, decode_envelope
 from evalledger.ledger.blobs import Blobs
 from evalledger.ledger.database import Database, chunks, streamed
+from evalledger.ledger.definitions import Definition
 from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.events import (
     TYPE_NAMES,
@@ -89,6 +90,7 @@ class Ledger:
         self._as_of, self._erased = as_of, dict[str, bytes]()
         self._past_head: bytes | None = None
         self._present: Ledger | None = None
+        self.definitions: dict[str, Definition] = {}  # Those read so far, by the graders' versions.
         try:
             self.blobs = Blobs(self.database, self.stand_in)
             self.payloads = self.blobs.read

@@ -83,7 +83,9 @@ def definitions(ledger: Ledger, where: sa.ColumnElement[bool]) -> Iterator[Defin
 
 
 def definition_of(ledger: Ledger, version: str) -> Definition:
-    return next(definitions(ledger, tables.graders.c.grader_version == version))
+    if version not in (known := ledger.definitions):
+        known[version] = next(definitions(ledger, tables.graders.c.grader_version == version))
+    return known[version]
 
 
 def define(
