@@ -1,6 +1,6 @@
 """Where two values differ: for state patches, for replay misses and for graders' reasons."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 import msgspec
@@ -12,7 +12,9 @@ ABSENT: Final = object()
 Path = tuple[Any, ...]
 
 
-def differences(old: Any, new: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+def differences(
+    old: Any, new: Any, path: Path = (), spelt: Callable[[Any], object] = repr
+) -> Iterator[tuple[Path, Any, Any]]:
     """Yield (path, old, new) for each innermost difference. 5 equals 5.0; True does not equal 1."""
     if isinstance(old, dict) and isinstance(new, dict):
         keys: Any = old | new
@@ -27,9 +29,9 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[tuple[Path, Any
             yield path, old, new
         return
     for key, before, after in pairs:
-        # Equal reprs rule out a True that passed for a 1, without a walk in Python.
-        if before != after or repr(before) != repr(after):
-            yield from differences(before, after, (*path, key))
+        # Equal spellings rule out a True that passed for a 1, without a walk in Python.
+        if before != after or spelt(before) != spelt(after):
+            yield from differences(before, after, (*path, key), spelt)
 
 
 def spell_path(path: Path) -> str:

@@ -18,9 +18,10 @@ from evalledger.replay.folder import Folder, Listing, needs_folder
 from evalledger.replay.patches import Patch, apply_patch, make_patch
 
 Route = list[str | int]
-Routes = list[tuple[int, Route]]  # Each after the id of what it leads to.
+Routes = list[tuple[int, Route]]  # Each after the address of what it leads to.
 _CONTAINERS = (dict, list, set)
 _LEAVES = frozenset({str, int, float})  # Quicker to rule out.
+_address = object.__hash__  # As `id`, which would call every audit hook.
 
 
 class Snapshot(NamedTuple):
@@ -32,18 +33,16 @@ EMPTY = Snapshot(b"{}", {})
 
 
 def _find(value: Any, route: Route, wanted: Container[int] | None, found: Routes) -> Routes:
-    """Note the route to each container whose id is `wanted`, or with None to every container.
+    """Note the route to each container whose address is `wanted`, or with None to every container.
     Outermost come first."""
-    if wanted is None or id(value) in wanted:
-        found.append((id(value), route.copy()))
+    if wanted is None or _address(value) in wanted:
+        found.append((_address(value), route.copy()))
     if not isinstance(value, set):
         is_dict = isinstance(value, dict)
         for key, item in list(value.items()) if is_dict else enumerate(value):
-            if (
-                type(item) not in _LEAVES
-                and isinstance(item, _CONTAINERS)
-                and (type(key) is str or not is_dict)
-            ):
+            if type(item) in _LEAVES or not isinstance(item, _CONTAINERS):
+                continue
+            if type(key) is str or not is_dict:
                 route.append(key)
                 _find(item, route, wanted, found)
                 route.pop()
@@ -136,10 +135,10 @@ class Belongings:
         in_result = _find(result, [], None, [])
         in_state = dict(_find(self.state, [], dict(in_result), []))
         shared: list[list[Route]] = []
-        for identity, route in in_result:
+        for address, route in in_result:
             inside_last = shared and route[: len(shared[-1][0])] == shared[-1][0]
-            if identity in in_state and not inside_last:
-                shared.append([route, in_state[identity]])
+            if address in in_state and not inside_last:
+                shared.append([route, in_state[address]])
         return shared
 
     def share(self, result: Any, shared: list[list[Route]]) -> Any:

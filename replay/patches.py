@@ -4,14 +4,14 @@ from collections import defaultdict
 from typing import Any
 
 from evalledger.ledger.diffs import ABSENT, differences
-from evalledger.ledger.values import TAG, class_name, dumps, has_plain_keys, pack
+from evalledger.ledger.values import TAG, class_name, dumps, encode, has_plain_keys, pack
 from evalledger.replay.revive import CannotRevive, revive
 
 Patch = list[list[Any]]  # [path, new value], or [path] for a removal; all of it packed.
 
 
 def make_patch(before: Any, after: Any) -> Patch:
-    changes = list(differences(before, after))
+    changes = list(differences(before, after, spelt=encode))
     removed = [[list(path)] for path, _, new in reversed(changes) if new is ABSENT]
     return removed + [[list(path), new] for path, _, new in changes if new is not ABSENT]
 
