@@ -3,38 +3,25 @@
 import json
 import os
 import random
-import re
-from collections.abc import Iterator
-from importlib.metadata import distribution
 from pathlib import Path
 
 import msgspec
 
 from evalledger.analysis.power import Proposal, propose, stated_profile
 from evalledger.api.settings import FILE_NAME, Location, or_default, read_settings
+from evalledger.api.workflows import workflow_for
 from evalledger.harness.holdout import Holdout, sealed_path
 from evalledger.harness.suite_edits import new_canary
-from evalledger.harness.suite_files import SuiteFiles
-from evalledger.harness.tiers import is_smoke
 from evalledger.ledger.buckets import Bucket
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.locations import MEANT_FOR_A_SERVER, place_of
 from evalledger.ledger.tasks import Task, held_out
-from evalledger.ledger.version import __version__
 
 TASKS, HOLDOUT, SMOKE = 150, 20, 12
-WORKFLOW, REQUIREMENTS = ".github/workflows/evals.yml", "requirements.txt"
 _HERE, _SUITE = Path(__file__).parent, Path("suite.jsonl")
 _MESSAGES = ("It arrived broken.", "This is the wrong size.", "I was sent two.", "I want it back.")
 # The starter's agent slips on one refund in twenty, whatever the task.
 _STARTER_PASS_RATE, _STARTER_DIFFICULTY_SHARE = 0.97, 0.03
-_SET_UP = """uses: actions/checkout@v5
-        with:
-          fetch-depth: 0 # A baseline is run again from its own commit, on tasks that changed.
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
-      - run: pip install -r requirements.txt # Your agent's packages, evalledger among them."""
 
 
 class NewProject(msgspec.Struct, frozen=True):
@@ -91,53 +78,6 @@ def _to_store(given: Location, folder: str | os.PathLike[str]) -> str | None:
     return place if place.startswith(("sqlite", "file")) else str(place_of(place))
 
 
-def _for_a(kind: str, text: str) -> str:
-    """Lines between `#if KIND` and `#end` are for a workflow of that kind alone."""
-    part = re.compile(r"^#if (\w+)\n(.*?)^#end\n", re.MULTILINE | re.DOTALL)
-    return part.sub(lambda found: found[2] * (found[1] == kind), text)
-
-
-def _workflow(project: Path, bucket: str | None) -> dict[str, str]:
-    """It goes at the top of the repository, wherever in it the project is."""
-    top = next((p for p in (project, *project.parents) if (p / ".git").exists()), project)
-    within = project.relative_to(top).as_posix()
-    if not all(letter.isalnum() or letter in "._-/ " for letter in within):
-        raise InputError(f"A workflow cannot name the folder {within!r}. Give it a plainer name.")
-    if bucket and not re.fullmatch(r"s3://[\w./ =+-]+", bucket):
-        raise InputError(
-            "A workflow's remote is a bucket with a plain name, s3://BUCKET/PREFIX. Give one with "
-            '--remote, or --remote "" to keep the ledger in the Actions cache.'
-        )
-    text = _for_a("bucket" if bucket else "cache", (_HERE / "workflow.yml").read_text("utf-8"))
-    text = text.replace("SET_UP", _SET_UP)
-    text = text.replace("PROJECT/", "" if within == "." else f"{within}/").replace(
-        '"PROJECT"', f'"{within}"'
-    )
-    return {os.path.relpath(top / WORKFLOW, project): text.replace("s3://BUCKET", bucket or "")}
-
-
-def _requirement() -> str | None:
-    """This very evalledger, as another machine can install it. None if it came from a file."""
-    source = json.loads(distribution("evalledger").read_text("direct_url.json") or "null")
-    if source is None:
-        return f"evalledger=={__version__}"
-    if source["url"].startswith("file:"):
-        return None
-    vcs = source.get("vcs_info")
-    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
-    return f"evalledger @ {url}"
-
-
-def _lacks_in_suite(project: Path) -> Iterator[str]:
-    suite = read_settings(project / FILE_NAME).run.suite
-    if suite and (project / suite).is_file():
-        files = SuiteFiles(project / suite)
-        if not any(map(is_smoke, files.open)):
-            yield "Tag a few tasks `smoke`, or remove the job of that name."
-        if not files.sealed:
-            yield "Seal a holdout with `evalledger suite seal`, or remove that step."
-
-
 def init(
     folder: str | os.PathLike[str] = ".",
     *,
@@ -158,16 +98,8 @@ def init(
         files = _starter(proposal, ledger=_to_store(ledger, folder), remote=shared)
     elif remote is None:
         shared = shared or read_settings(target / FILE_NAME).remote
-    to_do = []
-    if workflow:
-        files |= _workflow(target, shared)
-        listed, line = target / REQUIREMENTS, _requirement()
-        if proposal and line and not listed.exists():
-            files[REQUIREMENTS] = f"{line}\n"
-        elif not (listed.is_file() and b"evalledger" in listed.read_bytes()):
-            line = line or "evalledger @ git+URL@COMMIT"
-            to_do.append(f"List your agent's packages in {REQUIREMENTS}, and `{line}`.")
-        to_do += () if proposal else _lacks_in_suite(target)
+    added, to_do = workflow_for(target, shared, is_new=bool(proposal)) if workflow else ({}, [])
+    files |= added
     if taken := [name for name in files if (target / name).exists()]:
         step = "Name a new folder instead." if proposal else "Remove it to have it written anew."
         raise InputError(f"{target} already has {', '.join(taken)}. {step}")

@@ -1,6 +1,5 @@
 """`command_agent`: an agent in any language, run as a process of its own for each trial."""
 
-import math
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalledger.harness.agents import Agent, Tools, Trial, agent, as_json
 from evalledger.harness.processes import STDOUT_LIMIT, Ended, run_process
-from evalledger.harness.sandbox import Sandbox, SandboxFailed, check_sandbox
+from evalledger.harness.sandbox import Sandbox, SandboxFailed, find_bwrap
 from evalledger.identity.places import project_root
 from evalledger.identity.programs import Program, callers_folder, texts_of, words_of
 from evalledger.identity.settings import portable
@@ -56,7 +55,7 @@ class Launch:
     def __init__(self, command: Command, is_sandboxed: bool, outside: Sequence[str]) -> None:
         self._command, self._is_sandboxed, home = command, is_sandboxed, command.home
         if is_sandboxed:
-            check_sandbox()
+            find_bwrap()
         self.program = Program(
             command.words,
             home,
@@ -129,7 +128,6 @@ class Launch:
                 stdin=as_json(task) + b"\n",
                 folder=Path(folder),
                 variables=self._variables(endpoint, folder, session.network.allow),
-                time_limit_s=math.inf,
                 sandbox=Sandbox(self.readable, endpoint.port) if self._is_sandboxed else None,
                 stopped=stopped,
             )

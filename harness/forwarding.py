@@ -10,7 +10,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from evalledger.harness.listener import refusal
-from evalledger.models.wire import model_request
+from evalledger.models.asking import model_request
 from evalledger.replay.arrivals import apart, arrive
 from evalledger.replay.chores import Chores, drive_async, resolved
 from evalledger.replay.context import Strand

@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 from typing import Any
 
 from evalledger.harness.agents import Trial
-from evalledger.ledger.definitions import ToolSchema
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Strand, current_strand
 from evalledger.replay.mcp_results import text_of
@@ -37,13 +36,6 @@ class Offer:
             if schema.name in self._trial._tools
         ]
         return own + [tool for _, tool in self._trial._served().values()]
-
-    def schemas(self) -> Chores[list[ToolSchema]]:
-        yield from ()
-        return [
-            ToolSchema(tool["name"], tool.get("description", ""), tool["inputSchema"])
-            for tool in self.listing()
-        ]
 
     def is_python(self, name: str) -> bool:
         return name in self._trial._tools

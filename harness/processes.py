@@ -1,4 +1,4 @@
-"""Running a command to its end, with bounded time and output, and leaving no process behind."""
+"""Running a command until it ends or is stopped, with bounded output, leaving no process behind."""
 
 import errno
 import marshal
@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -15,7 +14,8 @@ from pathlib import Path
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import IO, NamedTuple
 
-from evalledger.harness.sandbox import Relay, Sandbox, SandboxFailed, find_program, wrap
+from evalledger.harness.relay import Relay
+from evalledger.harness.sandbox import Sandbox, SandboxFailed, find_program, wrap
 from evalledger.ledger.errors import InputError
 
 STDOUT_LIMIT = 20_000_000
@@ -33,7 +33,7 @@ _NEXT_STEPS = {
 
 
 class Ended(NamedTuple):
-    code: int | None  # None: the time limit passed. 128 + n: signal n, so 137 if it was ended.
+    code: int  # 128 + n: signal n, so 137 if it was ended.
     stdout: bytes
     stderr: bytes  # The last STDERR_KEPT bytes.
     overflowed: bool  # stdout passed STDOUT_LIMIT and is cut there.
@@ -89,8 +89,8 @@ class _Launched:
         with suppress(ConnectionError):
             self._line.sendall(marshal.dumps(orders))
 
-    def serve(self, timeout_s: float) -> None:
-        for key, _ in self._selector.select(timeout_s):
+    def serve(self) -> None:
+        for key, _ in self._selector.select(_POLL_S):
             key.data()
 
     def _write(self, pipe: IO[bytes]) -> None:
@@ -185,7 +185,6 @@ def run_process(
     stdin: bytes,
     folder: Path,
     variables: Mapping[str, str],
-    time_limit_s: float,
     sandbox: Sandbox | None = None,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Ended:
@@ -194,20 +193,15 @@ def run_process(
     program = _program(command, folder, variables)
     command = [str(program), *command[1:]]
     lent: list[int] = []
-    late = False
     with ExitStack() as stack:
         if sandbox:
             command, lent = wrap(sandbox, command, folder, variables, stack)
-        deadline = time.monotonic() + time_limit_s
         launched = _Launched(folder, lent, stdin, sandbox.port if sandbox else None, stack)
         launched.order(command, {} if sandbox else variables)
         while not (launched.done or launched.overflowed or stopped()):
-            left = deadline - time.monotonic()
-            if late := left <= 0:
-                break
-            launched.serve(min(left, _POLL_S))
+            launched.serve()
     reports, stderr = launched.reports, bytes(launched.stderr)
     if "errno" in reports or "unstarted" in reports or "group" not in reports:
         raise _failure(program, reports, stderr, sandbox is not None)
-    code = None if late else reports.get("exit", _KILLED)
+    code = reports.get("exit", _KILLED)
     return Ended(code, bytes(launched.stdout[:STDOUT_LIMIT]), stderr, launched.overflowed)

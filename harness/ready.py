@@ -36,17 +36,16 @@ def _opening(prompt: str | None, given: Any) -> list[dict[str, Any]]:
     return [*system, {"role": "user", "content": as_text(given)}]
 
 
+def _as_function(tool: dict[str, Any]) -> dict[str, Any]:
+    named = {"name": tool["name"], "description": tool.get("description", "")}
+    return {"type": "function", "function": named | {"parameters": tool["inputSchema"]}}
+
+
 def converse(trial: Trial) -> Any:
     settings, offer = trial._agent, Offer(trial)
     sampling = dict(settings.sampling)
     limit = sampling.pop("max_model_calls")
-    tools = [
-        {
-            "type": "function",
-            "function": {"name": s.name, "description": s.description, "parameters": s.parameters},
-        }
-        for s in drive(offer.schemas())
-    ]
+    tools = list(map(_as_function, offer.listing()))
     messages = _opening(settings.prompt, trial.input)
     for _ in range(limit):
         reply = complete(str(settings.model), messages, tools, **sampling)

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 from collections.abc import Iterable
+from glob import glob
 from pathlib import Path
 
 from evalledger.identity.places import project_root
@@ -45,6 +46,16 @@ def content(path: Path) -> Part:
         except (SyntaxError, ValueError):
             pass
     return Part(digest(data), text)
+
+
+def files_matching(pattern: str, folder: Path) -> list[str]:
+    """By their names in `folder`. A folder that matches stands for all the files in it."""
+    return [
+        name
+        for start in (pattern, f"{pattern}/**")
+        for name in glob(start, root_dir=folder, recursive=True)
+        if (folder / name).is_file() and "__pycache__" not in Path(name).parts
+    ]
 
 
 def _looks_secret(path: Path) -> bool:

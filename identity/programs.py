@@ -4,12 +4,11 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from glob import glob
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from evalledger.identity.files import content
+from evalledger.identity.files import content, files_matching
 from evalledger.identity.imports import (
     SCRIPTS,
     entry_points,
@@ -53,13 +52,7 @@ def texts_of(given: Any, what: str) -> dict[str, str]:
 
 
 def _matching(pattern: str, folder: Path) -> list[Path]:
-    paths = [
-        folder / name
-        for start in (pattern, f"{pattern}/**")
-        for name in glob(start, root_dir=folder, recursive=True)
-    ]
-    files = [p for p in paths if p.is_file() and "__pycache__" not in p.parts]
-    if not files:
+    if not (files := [folder / name for name in files_matching(pattern, folder)]):
         raise InputError(f"files=[{pattern!r}] matches nothing in {folder}.")
     return [path.resolve() for path in files if not is_installed(path)]
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from evalledger.models.calling import TIMEOUT_S, litellm
+from evalledger.models.asking import Asked
+from evalledger.models.calling import completion, litellm
 from evalledger.models.prices import Price, cost_of
-from evalledger.models.wire import Asked, Reply, Usage, read_reply
+from evalledger.models.replies import Reply, read_reply
+from evalledger.models.usage import Usage
 
 _ASSUMED_OUTPUT_TOKENS = 150
 _CHARACTERS_A_TOKEN = 4
@@ -45,7 +47,7 @@ def estimate(
 def _completion(model: str, messages: list[dict[str, Any]], options: dict[str, Any]) -> Any:
     library = litellm()
     try:
-        return library.completion(model=model, messages=[dict(m) for m in messages], **options)
+        return completion(model, messages, options)
     except library.ContextWindowExceededError as error:
         raise TooLong(str(error)) from error
     except library.BadRequestError as error:
@@ -65,8 +67,7 @@ def answer(
     prices: Mapping[str, Price],
 ) -> Answer:
     """One attempt. Raises TooLong, or what litellm does."""
-    options = {"timeout": TIMEOUT_S, **settings, "max_retries": 0, "stream": False}
-    response, asked = _completion(model, messages, options), _asked(model, settings)
+    response, asked = _completion(model, messages, dict(settings)), _asked(model, settings)
     reply = read_reply(asked, response.model_dump_json(warnings=False).encode(), "application/json")
     if not (reply.usage and reply.usage.input_tokens):  # litellm makes zeros of a missing count.
         reply = reply._replace(usage=None)

@@ -1,7 +1,7 @@
 """Calling any provider's model through litellm."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from importlib import import_module
 from typing import Any
@@ -28,6 +28,12 @@ def litellm() -> Any:
     return module
 
 
+def completion(model: str, messages: list[dict[str, Any]], settings: Mapping[str, Any]) -> Any:
+    """One attempt, unstreamed. Some of litellm's routes edit what they get, so they get a copy."""
+    options = {"timeout": TIMEOUT_S, **settings, "max_retries": 0, "stream": False}
+    return litellm().completion(model=model, messages=deepcopy(messages), **options)
+
+
 def complete(
     model: str,
     messages: list[dict[str, Any]],
@@ -35,10 +41,9 @@ def complete(
     **sampling: Any,
 ) -> dict[str, Any]:
     """One attempt at the assistant's next message, as it must be sent back."""
-    options = {"timeout": TIMEOUT_S, **sampling, "max_retries": 0, "stream": False}
     if tools:
-        options["tools"] = deepcopy(list(tools))  # Some of litellm's routes edit what they get.
-    response = litellm().completion(model=model, messages=deepcopy(messages), **options)
+        sampling["tools"] = deepcopy(list(tools))
+    response = completion(model, messages, sampling)
     message = response.choices[0].message.model_dump(exclude_none=True, warnings=False)
     extra = message.pop("provider_specific_fields", None) or {}
     message["provider_specific_fields"] = {key: value for key, value in extra.items() if value}

@@ -3,11 +3,16 @@
 import re
 from collections.abc import Mapping
 from math import isfinite
+from typing import TYPE_CHECKING
 
 from evalledger.ledger.values import Record
 from evalledger.models.hosts import provider_at
 from evalledger.models.price_table import listed, rates_for
-from evalledger.models.wire import Asked, Reply, Usage
+from evalledger.models.usage import Usage
+
+if TYPE_CHECKING:  # Every command reads settings, which hold prices, but few read a reply.
+    from evalledger.models.asking import Asked
+    from evalledger.models.replies import Reply
 
 _VERSION = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d\d-\d\d|\d{4}|0\d\d)(?=$|[-:])")
 _STATE_THEIR_COST = ("openrouter", "perplexity", "xai")
@@ -37,7 +42,7 @@ def _dollars(usage: Usage, price: Price) -> float:
     ) / 1e6
 
 
-def _own_price(asked: Asked, reply: Reply, own: Mapping[str, Price]) -> Price | None:
+def _own_price(asked: "Asked", reply: "Reply", own: Mapping[str, Price]) -> Price | None:
     provider = provider_at(asked.host)
     for name in filter(None, (reply.snapshot, asked.model)):
         keys = [f"{provider}/{name}", name, name.partition("/")[2]]
@@ -51,7 +56,7 @@ def _own_price(asked: Asked, reply: Reply, own: Mapping[str, Price]) -> Price | 
     return None
 
 
-def _list_price(asked: Asked, snapshot: str | None, usage: Usage) -> Price | None:
+def _list_price(asked: "Asked", snapshot: str | None, usage: Usage) -> Price | None:
     names = [snapshot] if snapshot else []
     # The price of the name that was asked for does not hold for another model that answered.
     if not snapshot or _VERSION.sub("", _bare(snapshot)) in _VERSION.sub("", asked.model.lower()):
@@ -83,7 +88,7 @@ def _a_million(rate: float) -> float:
 
 
 def cost_of(
-    asked: Asked, reply: Reply, own: Mapping[str, Price]
+    asked: "Asked", reply: "Reply", own: Mapping[str, Price]
 ) -> tuple[float | None, Price | None]:
     """Dollars, and the prices that give them from the reply's counts. There are no prices where
     the call is free or the provider stated the cost."""

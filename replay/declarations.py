@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from glob import glob
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict
 
-from evalledger.identity.files import content
+from evalledger.identity.files import content, files_matching
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Declaration
 from evalledger.ledger.values import value_hash
@@ -80,13 +79,7 @@ class Declarations:
 def _hash_of(patterns: list[str], home: Path) -> str:
     found: dict[str, str] = {}
     for pattern in patterns:
-        names = [
-            name
-            for start in (pattern, f"{pattern}/**")
-            for name in glob(start, root_dir=home, recursive=True)
-            if (home / name).is_file() and "__pycache__" not in name
-        ]
-        if not names:
+        if not (names := files_matching(pattern, home)):
             raise InputError(f"files = [{pattern!r}] in evalledger.toml matches nothing in {home}.")
         found |= {Path(name).as_posix(): content(home / name).hash for name in names}
     return value_hash(found)

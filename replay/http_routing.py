@@ -11,7 +11,7 @@ import httpx
 from evalledger.identity.loading import describe_error
 from evalledger.ledger.buckets import own_request
 from evalledger.ledger.values import decode, dumps
-from evalledger.models.wire import Asked, model_request
+from evalledger.models.asking import Asked, model_request
 from evalledger.replay import network
 from evalledger.replay.calls import Remote
 from evalledger.replay.chores import Chores, drive, drive_async, resolved

@@ -14,9 +14,10 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.steps import StoredReply
 from evalledger.ledger.values import decode, encode, unpack
+from evalledger.models.asking import Asked, with_usage
 from evalledger.models.faults import Fault, fault_of_response
+from evalledger.models.replies import read_reply
 from evalledger.models.retrying import wait_before_retry
-from evalledger.models.wire import Asked, read_reply, with_usage
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Inside, Strand, within
 from evalledger.replay.model_capture import ENDED_EARLY, Capture

@@ -9,8 +9,9 @@ from msgspec.structs import asdict, replace
 
 from evalledger.ledger.steps import ModelCall, StoredReply
 from evalledger.ledger.values import dumps, snapshot
+from evalledger.models.asking import Asked
 from evalledger.models.prices import cost_of
-from evalledger.models.wire import Asked, Reply, read_reply
+from evalledger.models.replies import Reply, read_reply
 from evalledger.replay.context import Inside, Strand, TrialStopped, speaker
 
 ENDED_EARLY = "The stream ended before the reply did."

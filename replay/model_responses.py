@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from evalledger.identity.loading import describe_error
-from evalledger.models.wire import EndHolder, UsageChunkFilter
+from evalledger.models.streams import EndHolder, UsageChunkFilter
 from evalledger.replay.model_capture import ENDED_EARLY, Capture
 
 _REFRAMED = ("content-encoding", "content-length")

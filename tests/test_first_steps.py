@@ -136,7 +136,7 @@ def test_a_new_projects_workflow_installs_evalledger_from_where_this_one_came(
     project, monkeypatch, source, line
 ):
     installed = SimpleNamespace(read_text=lambda _: source and json.dumps(source))
-    monkeypatch.setattr("evalledger.api.projects.distribution", lambda _: installed)
+    monkeypatch.setattr("evalledger.api.workflows.distribution", lambda _: installed)
 
     made, listed = evalledger.init(workflow=True), Path("requirements.txt")
 

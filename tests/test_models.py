@@ -18,19 +18,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from local_model import MODEL, SAMPLING
 
+from evalledger.models.asking import Asked, model_request, with_usage
 from evalledger.models.calling import complete, litellm
 from evalledger.models.faults import fault_of_error, fault_of_response
 from evalledger.models.formats import READERS
 from evalledger.models.prices import Price, cost_of, is_moving_alias
-from evalledger.models.wire import (
-    Asked,
-    Reply,
-    Usage,
-    UsageChunkFilter,
-    model_request,
-    read_reply,
-    with_usage,
-)
+from evalledger.models.replies import Reply, read_reply
+from evalledger.models.streams import UsageChunkFilter
+from evalledger.models.usage import Usage
 
 HI = [{"role": "user", "content": "Hi"}]
 CHAT = {"model": "m", "messages": HI}
@@ -109,9 +104,9 @@ def fault_raised_by(call, *args):
 def test_importing_and_pricing_load_no_sdk():
     code = """if True:
         import sys
-        from evalledger.models import calling, faults, prices, wire
-        reply = wire.Reply(None, None, [], wire.Usage(1, 1), None)
-        assert prices.cost_of(wire.Asked("gpt-4o", "api.openai.com", False), reply, {})[0]
+        from evalledger.models import asking, calling, faults, prices, replies, usage
+        reply = replies.Reply(None, None, [], usage.Usage(1, 1), None)
+        assert prices.cost_of(asking.Asked("gpt-4o", "api.openai.com", False), reply, {})[0]
         assert faults.fault_of_error(ValueError()) is None
         assert not {"litellm", "openai", "anthropic", "httpx", "httpx2"} & set(sys.modules)
     """

@@ -17,7 +17,7 @@ import pytest
 
 from evalledger.harness import sandbox as sandboxes
 from evalledger.harness.processes import STDERR_KEPT, STDOUT_LIMIT, Ended, run_process
-from evalledger.harness.sandbox import Sandbox, SandboxFailed, check_sandbox
+from evalledger.harness.sandbox import Sandbox, SandboxFailed, find_bwrap
 from evalledger.ledger.errors import InputError
 
 PATH = {"PATH": os.environ["PATH"]}
@@ -42,8 +42,13 @@ def sandbox(request):
     return Sandbox([], 4000) if request.param == "bwrap" else None
 
 
+def after(seconds):
+    deadline = time.monotonic() + seconds
+    return lambda: time.monotonic() >= deadline
+
+
 def run(command, folder, sandbox=None, **options):
-    options = {"stdin": b"", "variables": PATH, "time_limit_s": 30} | options
+    options = {"stdin": b"", "variables": PATH, "stopped": after(30)} | options
     command = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
     return run_process(command, folder=folder, sandbox=sandbox, **options)
 
@@ -112,9 +117,9 @@ def test_floods_and_unread_input(folder, sandbox):
     assert (ended.code, len(ended.stderr), ended.stderr[-5:]) == (0, STDERR_KEPT, b"last\n")
 
 
-def test_time_limit(folder, sandbox):
-    assert run("yes >&2", folder, sandbox, time_limit_s=0.2).code is None
-    assert run("sleep 60", folder, sandbox, time_limit_s=0).code is None
+def test_a_command_is_stopped_in_a_flood_or_before_it_has_begun(folder, sandbox):
+    assert run("yes >&2", folder, sandbox, stopped=after(0.2)).code == 137
+    assert run("sleep 60", folder, sandbox, stopped=after(0)).code == 137
 
 
 @needs("setsid")
@@ -139,7 +144,7 @@ def test_tree_ends_with_the_harness(folder, sandbox, number):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(daemon=True, target=lambda: run_process(
             ["sh", "-c", {script!r}], stdin=b"", folder=pathlib.Path({str(folder)!r}),
-            variables={PATH!r}, time_limit_s=60, sandbox={sandbox!r})).start()
+            variables={PATH!r}, sandbox={sandbox!r})).start()
         time.sleep(60)"""
     with subprocess.Popen([sys.executable, "-c", code], start_new_session=True) as harness:
         try:
@@ -177,7 +182,7 @@ def test_programs_that_cannot_run(folder, sandbox):
 def test_bwrap_absent_or_broken(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="install bubblewrap"):
-        check_sandbox()
+        find_bwrap()
     write(tmp_path / "bwrap", "#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1", 0o755)
     with pytest.raises(SandboxFailed, match="no namespaces"):
         run("true", folder, Sandbox([], 4000))
@@ -239,7 +244,7 @@ class TestSandbox:
 
     @needs("node")
     def test_connections_run_at_once_and_queue_past_the_limit(self, folder, monkeypatch):
-        monkeypatch.setattr(sandboxes, "MAX_CONNECTIONS", 20)
+        monkeypatch.setattr("evalledger.harness.relay.MAX_CONNECTIONS", 20)
         together = threading.Barrier(20, timeout=30)
 
         class Together(Hello):
