@@ -26,6 +26,13 @@ PAGES = {
 }
 # Their commands run in this process, which spares each of them the import of litellm.
 WITH_MODELS = ("docs/agents.md", "docs/judges.md")
+# A diagram, the synopses of the reference, and the benchmarks' command lines.
+NO_EXAMPLES = {("docs/architecture.md", "text"), ("docs/commands.md", ""), ("docs/speed.md", "sh")}
+PROGRAMS = {
+    "python": [sys.executable],
+    "pytest": [sys.executable, "-m", "pytest"],
+    "git": ["git", "-c", "user.name=Reader", "-c", "user.email=reader@example.com"],
+}
 EXAMPLE = re.compile(
     r"(?:`(?P<file>[\w.]+)`:\n\n)?(?:<!-- (?P<mark>[^\n]*) -->\n)?"
     r"^```(?P<language>\w*)\n(?P<text>.*?)^```",
@@ -41,12 +48,11 @@ class Example(NamedTuple):
 
 
 def examples(name):
-    """Less diagrams and the reference's synopses, and the benchmark's command line."""
     for found in EXAMPLE.finditer(PAGES[name]):
         language, text = found["language"], found["text"]
         comment = re.match(r"# ([\w.]+\.\w+)\n", text)
         file = comment[1] if comment else found["file"] if language in ("jsonl", "csv") else None
-        if language != "text" and name not in ("docs/commands.md", "docs/speed.md"):
+        if (name, language) not in NO_EXAMPLES:
             yield Example(language, text, file, found["mark"])
 
 
@@ -72,8 +78,8 @@ def fill_in(sheet):
             writer.writerow(row | {"label": "pass" if "I have refunded" in str(row) else "fail"})
 
 
-def python(*args):
-    done = subprocess.run([sys.executable, *args], capture_output=True, text=True, timeout=120)
+def other_program(*args):
+    done = subprocess.run(args, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -82,7 +88,7 @@ def command(project, line, in_process):
     program, *args = shlex.split(line, comments=True)
     code = int(stated[1]) if (stated := re.search(r"# exit (\d)", line)) else 0
     if program != "evalledger":
-        return python(*{"python": [], "pytest": ["-m", "pytest"]}[program], *args)
+        return other_program(*PROGRAMS[program], *args)
     if args[0] == "label" and "--import" in args:
         fill_in(args[-1])
     if not in_process:
