@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from secrets import token_hex
 from typing import IO, Any
 
 import msgspec
@@ -12,6 +10,7 @@ import msgspec
 from evalledger.api.choosing import GraderChoice, grader_for
 from evalledger.api.code import as_list
 from evalledger.api.settings import AsOf, Location, open_ledger
+from evalledger.ledger.drafts import draft_beside, replacing
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.export_rows import COLUMNS, Row, RunRows, Table
 from evalledger.ledger.formats.exports import WRITERS, Format, data_frame
@@ -100,23 +99,13 @@ def _check_free(files: dict[Table, Path], force: bool) -> None:
 
 
 def _write(selection: Selection, format: str, files: dict[Table, Path], force: bool) -> None:
-    """Each file gets its name only once all are whole."""
-    drafts = {table: path.with_name(f".{token_hex(8)}.partial") for table, path in files.items()}
-    try:
+    _check_free(files, force)
+    for path in files.values():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing({path: draft_beside(path) for path in files.values()}) as drafts:
+        for table, draft in zip(files, drafts, strict=True):
+            WRITERS[format](draft, COLUMNS[table], selection.rows(table))
         _check_free(files, force)
-        for table, draft in drafts.items():
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("xb") as file:
-                WRITERS[format](file, COLUMNS[table], selection.rows(table))
-                file.flush()
-                os.fsync(file.fileno())
-        _check_free(files, force)
-        for table, draft in drafts.items():
-            draft.replace(files[table])
-    finally:
-        for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
 
 
 def export(

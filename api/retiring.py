@@ -11,13 +11,12 @@ from evalledger.api.choosing import GraderChoice, named_grader, not_scored
 from evalledger.api.code import as_list
 from evalledger.api.settings import Location, Project
 from evalledger.api.suite_adding import SuitePath, suite_path
-from evalledger.harness.suite_files import SuiteFiles
-from evalledger.harness.tiers import is_needed
+from evalledger.harness.suite_files import SuiteFiles, save
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import NOT_SAMPLED, Run, find_run, select_runs, suite_of
 from evalledger.ledger.scores import GraderRef, is_alias
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.tasks import PinnedTask, pin
+from evalledger.ledger.tasks import PinnedTask, is_needed, pin
 from evalledger.ledger.verdicts import graders_of, has_scored, scores_of
 
 
@@ -97,7 +96,7 @@ def suite_retire(
     guards.update(name for name, task in tasks.items() if is_needed(task))
     solved = [name for name in result.solved if name not in guards]
     if files and apply and solved:
-        files.change(remove=set(solved), retire=True)
+        save(files.changes(remove=set(solved), retire=True))
     return Retirement(
         grader=ref.name,
         grader_version=ref.version,

@@ -11,7 +11,7 @@ from evalledger.analysis.wording import count
 from evalledger.api.settings import Location, Project
 from evalledger.api.suite_adding import SuitePath, suite_path
 from evalledger.harness.holdout import Holdout, hash_of, opened, sealed_path, split, stratum_of
-from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.suite_files import SuiteFiles, save
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.sealing import Seals, seal, seal_events, unseal
 from evalledger.ledger.store import Ledger
@@ -105,11 +105,11 @@ def suite_seal(
     unsealed = before.unsealed - set(map(hash_of, chosen))
     seen = {task.id for task in kept} if share else before.passed_over - names
     after = Holdout(sealed, seen, unsealed, share or before.share)
-    files.change(remove=names, holdout=after, dry_run=True)
+    changes = files.changes(remove=names, holdout=after)
     if not dry_run:
         with project.open(ledger, create=True) as store:
             keep_in_step(store, after)
-        files.change(remove=names, holdout=after)
+        save(changes)
     return Sealing(
         suite=str(files.path),
         sealed_file=str(sealed_path(files.path)),
@@ -136,7 +136,7 @@ def suite_unseal(reason: str, suite: SuitePath = None, *, ledger: Location = Non
         names, before = {task.id for task in back}, files.holdout
         seen = before.passed_over | {task.id for task in tasks}
         after = Holdout([], seen, before.unsealed | hashes, before.share)
-        files.change(back, names, holdout=after, returning=True, dry_run=True)
+        changes = files.changes(back, names, holdout=after, returning=True)
         unseal(store, hashes, reason.strip())
-        files.change(back, names, holdout=after, returning=True)
+        save(changes)
     return Unsealing(suite=str(files.path), unsealed=[task.id for task in tasks])

@@ -10,7 +10,7 @@ import msgspec
 from evalledger.api.settings import FILE_NAME, Location, Project
 from evalledger.harness.holdout import drawn_in, opened
 from evalledger.harness.similarity import Alike, redundant, texts_in
-from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.suite_files import Changes, SuiteFiles, save
 from evalledger.harness.suites import SOURCES, read_suite
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.tasks import Task, held_out, is_held_out
@@ -61,11 +61,10 @@ def merged(tasks: Sequence[Task], pair: Alike) -> Merged:
     )
 
 
-def add_tasks(
-    path: Path, tasks: Sequence[Task], *, dry_run: bool = False, keep_duplicates: bool = False
-) -> Added:
-    """Append to a suite file, or start one: all of them, or on an error none."""
-    files = SuiteFiles(path, may_be_new=True)
+def addition(
+    files: SuiteFiles, tasks: Sequence[Task], dry_run: bool, keep_duplicates: bool = False
+) -> tuple[Added, Changes]:
+    """What adding these tasks comes to, and the changes to save: in a dry run, none."""
     there = [*files.sealed, *files.open]
     by_id, new, known = {task.id: opened(task) for task in there}, [], []
     sealed = {task.id for task in files.sealed}
@@ -75,7 +74,7 @@ def add_tasks(
             new.append(task)
         elif by_id[task.id] != opened(task):
             problem = f"It has another task with the id {task.id!r}. Give the new one its own id."
-            raise InputError.at(path, None, problem)
+            raise InputError.at(files.path, None, problem)
         elif not (is_held_out(task) or task.id in sealed):
             known.append(task.id)
     every = [*there, *new]
@@ -88,19 +87,19 @@ def add_tasks(
     near = {task.id for task in drawn_in([*files.open, *plain], [*files.sealed, *tagged])}
     to_seal = [*tagged, *(held_out(task) for task in plain if task.id in near)]
     if to_seal:  # Unsealing will have to write them to the file.
-        files.change([opened(task) for task in to_seal], dry_run=True)
+        files.changes([opened(task) for task in to_seal])
     added = [task for task in plain if task.id not in near]
-    if added or to_seal:
-        grown = replace(files.holdout, tasks=[*files.holdout.tasks, *to_seal])
-        files.change(added, holdout=grown if to_seal else None, dry_run=dry_run)
-    return Added(
-        suite=str(path),
+    grown = replace(files.holdout, tasks=[*files.holdout.tasks, *to_seal]) if to_seal else None
+    changes = files.changes(added, holdout=grown) if added or to_seal else []
+    result = Added(
+        suite=str(files.path),
         dry_run=dry_run,
         added=[task.id for task in added],
         known=known,
         merged=merges,
         sealed=len(to_seal),
     )
+    return result, [] if dry_run else changes
 
 
 def suite_add(
@@ -117,8 +116,10 @@ def suite_add(
         raise InputError(f"source is {source!r}. Give {', '.join(SOURCES)}.")
     given = read_suite(Path(tasks)) if isinstance(tasks, str | os.PathLike) else tasks
     given = [msgspec.structs.replace(task, source=task.source or source) for task in given]
-    path = suite_path(Project(), suite)
-    return add_tasks(path, given, dry_run=dry_run, keep_duplicates=keep_duplicates)
+    files = SuiteFiles(suite_path(Project(), suite), may_be_new=True)
+    result, changes = addition(files, given, dry_run, keep_duplicates)
+    save(changes)
+    return result
 
 
 def suite_merge(suite: SuitePath = None, *, apply: bool = False, ledger: Location = None) -> Merges:
@@ -127,6 +128,6 @@ def suite_merge(suite: SuitePath = None, *, apply: bool = False, ledger: Locatio
     files = SuiteFiles(suite_path(Project(), suite))
     found = [merged(files.open, pair) for pair in redundant(files.open).values()]
     if apply and found:
-        files.change(remove={each.task_id for each in found}, retire=True)
+        save(files.changes(remove={each.task_id for each in found}, retire=True))
     moved_to = str(files.retired_path) if apply and found else None
     return Merges(suite=str(files.path), merged=found, moved_to=moved_to)

@@ -10,8 +10,9 @@ from evalledger.api.suite_adding import SuitePath, suite_path
 from evalledger.harness.holdout import drawn_in
 from evalledger.harness.similarity import redundant
 from evalledger.harness.suite_edits import canary_of
-from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.suite_files import SuiteFiles, save
 from evalledger.harness.suites import SOURCES
+from evalledger.ledger.database import chunks
 from evalledger.ledger.secrets import secrets_in
 from evalledger.ledger.tasks import pin, source_of, suite_version
 
@@ -30,7 +31,8 @@ class SuiteCheck(msgspec.Struct, frozen=True, kw_only=True):
 
 def _problems(files: SuiteFiles, canary: str | None) -> list[str]:
     problems = [] if canary else ["It has no canary. Add one with `evalledger suite check --fix`."]
-    if leaky := [task.id for task in files.open if secrets_in(task)]:
+    suspects = (task for part in chunks(files.open, 20) if secrets_in(part) for task in part)
+    if leaky := [task.id for task in suspects if secrets_in(task)]:
         problems.append(f"A credential is in {some(leaky)}. Take it out, and replace the key.")
     if len(files.open) + len(files.tagged) < len(files.listed):
         problems.append("Some sealed tasks are in the file too. Run `evalledger suite seal`.")
@@ -63,7 +65,7 @@ def suite_check(
     """Read a suite, and look for what would spoil its scores. With `fix`, give it a canary."""
     files = SuiteFiles(suite_path(Project(), suite))
     if fix:
-        files.change()
+        save(files.changes())
     canary, sources = canary_of(files.path), Counter(map(source_of, files.open))
     problems = _problems(files, canary)
     return SuiteCheck(

@@ -11,10 +11,10 @@ from evalledger.analysis.wording import some
 from evalledger.api.agents import AgentLike
 from evalledger.api.recordings import config_of, last_recorder
 from evalledger.api.settings import Location, Project
-from evalledger.api.suite_adding import SuitePath, add_tasks, suite_path
+from evalledger.api.suite_adding import SuitePath, addition, suite_path
 from evalledger.harness.config import Config
 from evalledger.harness.holdout import hash_of
-from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.suite_files import SuiteFiles, save
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import RecordingAdded
 from evalledger.ledger.obedience import how_obeyed
@@ -122,7 +122,8 @@ def suite_inject(
         # Copies of one task are not independent.
         cluster = original.cluster or original.id
         copy = replace(original, id=new_id, source="adversarial", inject=injection, cluster=cluster)
-        added = add_tasks(files.path, [copy], dry_run=dry_run)
+        added, changes = addition(files, [copy], dry_run)
+        save(changes)
         has = {
             (tape.run, tape.index, tape.transcript) for tape in available(store, [pin(copy, "")])
         }

@@ -16,13 +16,13 @@ from evalledger.api.choosing import GraderChoice
 from evalledger.api.code import as_list
 from evalledger.api.scrubbing import trace_scrubber
 from evalledger.api.settings import FILE_NAME, Location, Project
-from evalledger.api.suite_adding import Added, SuitePath, add_tasks, suite_path
+from evalledger.api.suite_adding import Added, SuitePath, addition, suite_path
 from evalledger.api.traces import picked, traces_in
 from evalledger.harness.binding import Binder
 from evalledger.harness.holdout import hash_of
 from evalledger.harness.scrubbing import Replacement, TraceScrubber
 from evalledger.harness.shared_world import as_stored
-from evalledger.harness.suite_files import SuiteFiles
+from evalledger.harness.suite_files import SuiteFiles, save
 from evalledger.harness.suites import read_suite
 from evalledger.harness.users import as_text
 from evalledger.ledger.errors import InputError
@@ -166,7 +166,8 @@ def suite_add_trace(
         why = some([*skipped, *binder.skipped], 4)
         raise InputError(f"No trace can be a task ({why}). Check the source and the --agent.")
     tasks = [each.task for each in made.values()]
-    added, run = add_tasks(path, tasks, dry_run=True, keep_duplicates=keep_duplicates), None
+    files, run = SuiteFiles(path, may_be_new=True), None  # Scrubbing is slow: it may have changed.
+    added, changes = addition(files, tasks, dry_run, keep_duplicates)
     opened, merged = set(added.added), {each.task_id for each in added.merged}
     kept = [
         each if name in opened else each._replace(task=held_out(each.task))
@@ -176,9 +177,9 @@ def suite_add_trace(
     if kept and not dry_run:  # The ledger first: a task that the suite has is not added again.
         with project.open(ledger, create=True) as store:
             run = _store(store, kept, recordings)
-        add_tasks(path, tasks, keep_duplicates=keep_duplicates)
-    sealed = {task.id for task in SuiteFiles(path, may_be_new=True).sealed}
-    added = replace(added, dry_run=dry_run, known=[name for name in known if name not in sealed])
+        save(changes)
+    sealed = {task.id for task in files.sealed}
+    added = replace(added, known=[name for name in known if name not in sealed])
     return TracesAdded(
         **msgspec.structs.asdict(added),
         run=run,

@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from evalledger.analysis.wording import count, some
 from evalledger.api.choosing import GraderChoice, grader_for
 from evalledger.api.settings import Location, Project
 from evalledger.ledger.database import NoLedger
+from evalledger.ledger.day_samples import stored_pairs
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.formats.model import ImportedTrial, Pair, Producer
 from evalledger.ledger.formats.trial_stream import read_trials
-from evalledger.ledger.runs import find_run, suite_of, trial_ended
-from evalledger.ledger.sealing import Seals
-from evalledger.ledger.steps import Transcript
-from evalledger.ledger.tasks import Task, is_held_out
+from evalledger.ledger.runs import find_run
+from evalledger.ledger.tasks import is_held_out
 from evalledger.ledger.verdicts import scores_of
 
 
@@ -26,27 +27,9 @@ def _stored(project: Project, name: str, grader: GraderChoice, ledger: Location)
         raise InputError(f"There is no file, folder or run named {name}. Give one.") from None
     with opened as store:
         run = find_run(store, name)
-        tasks, scores = suite_of(store, run), scores_of(store, run, grader_for(store, grader, run))
-        sealed = Seals(store).among(run.id, tasks)
-        erased = store.erased()
-        for trial in scores.trials:
-            if trial.task_id in sealed or trial.transcript in erased:
-                continue
-            verdict = scores.verdicts.get(trial.id)
-            yield (
-                store.load(tasks[trial.task_id].blob, Task),
-                ImportedTrial(
-                    task_id=trial.task_id,
-                    index=trial.index,
-                    outcome=trial.outcome,
-                    score=verdict.score if verdict else None,
-                    transcript=store.load(trial.transcript, Transcript)
-                    if trial.transcript
-                    else None,
-                    began_at=trial_ended(store, trial.id).began_at,
-                    producer=Producer(f"run {run.id[:12]}"),
-                ),
-            )
+        verdicts = scores_of(store, run, grader_for(store, grader, run)).verdicts
+        for task, trial in stored_pairs(store, run, verdicts):
+            yield task, replace(trial, producer=Producer(f"run {run.id[:12]}"))
 
 
 def traces_in(

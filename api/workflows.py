@@ -9,8 +9,8 @@ from pathlib import Path
 
 from evalledger.api.settings import FILE_NAME, read_settings
 from evalledger.harness.suite_files import SuiteFiles
-from evalledger.harness.tiers import is_smoke
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.tasks import is_smoke
 from evalledger.ledger.version import __version__
 
 WORKFLOW, REQUIREMENTS = ".github/workflows/evals.yml", "requirements.txt"

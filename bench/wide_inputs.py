@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in "aeiou" for c in ("n", "ll", "sk", "mber")]
 DAYS = 14
+MOST_IN_A_FILE = 50_000  # Trials. One JSON value may not pass 1 GiB.
 EVALS = """
 import random
 
-from evalledger import agent, tool
+from evalledger import Verdict, agent, tool
 
 WORDS = {words}
 
@@ -43,7 +44,7 @@ def straying(trial):
     return play(trial, 0.72, strays=True)
 
 def refunded(t):
-    return t.output == "refunded"
+    return Verdict(t.output == "refunded", f"Task {{t.task.id}} was {{t.output}}.")
 
 def thorough(t):
     return t.output == "refunded" and all(call.result for call in t.tool_calls)
@@ -316,4 +317,6 @@ def write_input(name, shape, folder):
         places = [(f"t{n}", index) for n in range(shape.tasks) for index in range(shape.k)]
         trials = (Trial(n, *place, shape) for n, place in enumerate(places * shape.runs))
         for run in range(shape.runs):
-            write(folder / f"run{run}", list(islice(trials, len(places))))
+            for start in range(0, len(places), MOST_IN_A_FILE):
+                part = islice(trials, min(MOST_IN_A_FILE, len(places) - start))
+                write(folder / f"run{run}-{start}", list(part))

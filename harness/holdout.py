@@ -11,10 +11,9 @@ from msgspec import MsgspecError
 from msgspec.structs import replace
 
 from evalledger.harness.similarity import related
-from evalledger.harness.tiers import is_needed
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.formats.source import Source
-from evalledger.ledger.tasks import HOLDOUT, Task, held_out, is_held_out, pin, source_of
+from evalledger.ledger.tasks import HOLDOUT, Task, held_out, is_held_out, is_needed, pin, source_of
 from evalledger.ledger.values import dumps, loads, value_hash
 
 _NOTICE = "# A sealed holdout. Commit it, and do not decode it: use `evalledger suite unseal`."

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 from collections.abc import Collection, Sequence
 from itertools import pairwise
@@ -16,13 +15,13 @@ from msgspec import to_builtins
 from evalledger.harness.holdout import sealed_path
 from evalledger.harness.suites import LAYOUT, task_of
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.formats.cells import is_formula
 from evalledger.ledger.formats.rows import Row
 from evalledger.ledger.formats.source import Source
 from evalledger.ledger.formats.table_text import find_header
 from evalledger.ledger.tasks import Task
 
 CANARY = re.compile(r"evalledger-canary-[0-9a-f]{32}")
-_FORMULA = re.compile(r"\s*(?![+-][\d.]+\Z)[=+@-]")  # A signed number is none.
 Fields = dict[str, Any]
 
 
@@ -48,7 +47,7 @@ def _cell(value: Any) -> str:
 def _refuse_formulas(path: Path, tasks: list[Fields]) -> None:
     for fields in tasks:
         for name, value in fields.items():
-            if isinstance(value, str) and _FORMULA.match(value):
+            if isinstance(value, str) and is_formula(value):
                 raise InputError.at(
                     path,
                     None,
@@ -191,20 +190,3 @@ def edited(
     before = path.read_bytes() if path.exists() else b""
     mark = b"\xef\xbb\xbf" * before.startswith(b"\xef\xbb\xbf")
     return mark + (data.replace(b"\n", b"\r\n") if b"\r\n" in before else data)
-
-
-def save(path: Path, data: bytes) -> None:
-    """All of it, or the file stays as it was."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError.at(path, None, f"Cannot be written: {error.strerror}.") from None

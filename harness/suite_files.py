@@ -4,10 +4,24 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from evalledger.harness.holdout import Holdout, opened, read_holdout, sealed_path
-from evalledger.harness.suite_edits import canary_of, edited, new_canary, save
+from evalledger.harness.suite_edits import canary_of, edited, new_canary
 from evalledger.harness.suites import read_suite
+from evalledger.ledger.drafts import draft_beside, replacing
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.tasks import Task, is_held_out
+
+Changes = list[tuple[Path, bytes]]
+
+
+def save(changes: Changes) -> None:
+    """In order. Each file has all of its change, or stays as it was."""
+    for path, data in changes:
+        target = path.resolve()
+        try:
+            with replacing({target: draft_beside(target)}) as [file]:
+                file.write(data)
+        except OSError as error:
+            raise InputError.at(path, None, f"Cannot be written: {error.strerror}.") from None
 
 
 class SuiteFiles:
@@ -31,7 +45,7 @@ class SuiteFiles:
     def sealed(self) -> list[Task]:
         return [*self.holdout.tasks, *self.tagged]
 
-    def change(
+    def changes(
         self,
         add: Sequence[Task] = (),
         remove: Collection[str] = (),
@@ -39,10 +53,9 @@ class SuiteFiles:
         holdout: Holdout | None = None,
         retire: bool = False,
         returning: bool = False,
-        dry_run: bool = False,
-    ) -> None:
-        """Every file is checked before any is written, and a task is written to its new place
-        before it leaves the old one. `returning` tasks are those that the holdout gives back."""
+    ) -> Changes:
+        """Checked, and in an order in which a task reaches its new place before it leaves the old
+        one. `returning` tasks are those that the holdout gives back."""
         canary = canary_of(self.path) or canary_of(sealed_path(self.path)) or new_canary()
         if not add and all(task.id in remove for task in self.listed):
             raise InputError.at(self.path, None, "That would leave no task. Add others first.")
@@ -53,5 +66,4 @@ class SuiteFiles:
         if holdout is not None:
             is_growing = len(holdout.tasks) >= len(self.holdout.tasks)
             files.insert(0 if is_growing else 1, (sealed_path(self.path), holdout.as_bytes(canary)))
-        for path, data in () if dry_run else files:
-            save(path, data)
+        return files

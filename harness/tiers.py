@@ -6,21 +6,12 @@ from collections.abc import Sequence
 from evalledger.harness.trials import trial_seed
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import Tier
-from evalledger.ledger.tasks import PinnedTask, Task, has_tag
+from evalledger.ledger.tasks import Task, has_tag, is_smoke
 
 _WAYS = {
     "smoke": "Give some critical: true, or the tag smoke.",
     "holdout": "Make some with `evalledger suite seal`.",
 }
-
-
-def is_smoke(task: Task | PinnedTask) -> bool:
-    return task.critical or has_tag(task, "smoke")
-
-
-def is_needed(task: Task | PinnedTask) -> bool:
-    """Whether the gate has a use for this very task, beyond its part in the pass rate."""
-    return is_smoke(task) or has_tag(task, "live")
 
 
 def of_tier(tasks: Sequence[Task], sealed: Sequence[Task], tier: Tier) -> list[Task]:

@@ -1,7 +1,7 @@
 """Each day's sample of production traces, kept as a run named `drift/SERIES/DAY`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 
 import sqlalchemy as sa
@@ -11,8 +11,8 @@ from evalledger.ledger import stand_ins, tables
 from evalledger.ledger.definitions import ToolSchema
 from evalledger.ledger.formats.model import ImportedTrial, Pair
 from evalledger.ledger.imported_scores import imported_verdicts
-from evalledger.ledger.runs import Run, cause_of, select_runs, suite_of, trials_of
-from evalledger.ledger.scores import Corrected, GraderRef, Scores
+from evalledger.ledger.runs import Run, causes_of, select_runs, suite_of, trials_of
+from evalledger.ledger.scores import Corrected, GraderRef, Scores, VerdictRow
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.steps import ModelCall, Transcript
 from evalledger.ledger.store import Ledger
@@ -71,17 +71,24 @@ def day_scores(ledger: Ledger, runs: list[Run], grader: GraderRef | None) -> Sco
     return replace(scores, verdicts=verdicts, snapshots=snapshots)
 
 
-def stored_pairs(ledger: Ledger, run: Run, *, with_erased: bool = False) -> Iterator[Pair]:
-    """A run as a reader would give it, less its sealed tasks. An erased trial has no trajectory."""
+def stored_pairs(
+    ledger: Ledger,
+    run: Run,
+    verdicts: Mapping[str, VerdictRow] | None = None,
+    *,
+    with_erased: bool = False,
+) -> Iterator[Pair]:
+    """A run as a reader would give it, less its sealed tasks, and by default with the scores that
+    it came with. An erased trial has no trajectory."""
     tasks, c = suite_of(ledger, run), tables.trials.c
     sealed = Seals(ledger).among(run.id, tasks)
     trials = [trial for trial in trials_of(ledger, run) if trial.task_id not in sealed]
     began = dict(ledger.rows(sa.select(c.id, c.began_at).where(c.run == run.id)))
-    verdicts = imported_verdicts(ledger, run)
+    verdicts = imported_verdicts(ledger, run) if verdicts is None else verdicts
     tools = ledger.load(run.started.tools, list[ToolSchema]) if run.started.tools else []
     transcripts = ledger.payloads(trial.transcript for trial in trials if trial.transcript)
     blobs = ledger.payloads(tasks[trial.task_id].blob for trial in trials)
-    for trial, task in zip(trials, blobs, strict=True):
+    for trial, task, cause in zip(trials, blobs, causes_of(ledger, trials), strict=True):
         verdict, pinned = verdicts.get(trial.id), tasks[trial.task_id]
         data = next(transcripts) if trial.transcript else None
         is_erased = data == stand_ins.TRANSCRIPT or task == stand_ins.TASK
@@ -96,7 +103,7 @@ def stored_pairs(ledger: Ledger, run: Run, *, with_erased: bool = False) -> Iter
                 score=verdict.score if verdict else None,
                 applies=not verdict or verdict.status != "not_applicable",
                 transcript=loads(data, Transcript) if data and not is_erased else None,
-                cause=None if trial.outcome == "completed" else cause_of(ledger, trial.id),
+                cause=cause,
                 began_at=began[trial.id],
                 latency_ms=trial.latency_ms,
                 tools=tools,

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import repeat
+from tempfile import SpooledTemporaryFile
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
 from evalledger.ledger.database import chunks
-from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
+from evalledger.ledger.runs import Run, causes_of, suite_of, trials_of
 from evalledger.ledger.scores import Corrected, GraderRef, TrialRow, VerdictRow, standing
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.steps import ToolCall, Transcript
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.values import is_plain, loads
+from evalledger.ledger.values import Record, encode, is_plain, loads, loads_packed
 from evalledger.ledger.verdicts import Reasons, standing_verdicts
 
 Table = Literal["trials", "tool_calls", "verdicts"]
@@ -48,7 +50,13 @@ COLUMNS: dict[Table, Columns] = {
     | {"arguments": object, "result": object, "error_type": str, "error": object},
     "verdicts": _KEYS | _VERDICT | {"uncorrected_reason": str, "correction_is_stale": bool},
 }
+_HELD_BYTES = 2**23
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Ending(Record, frozen=True):
+    output: Any = None
+    failure: Any = None
 
 
 def _as_json(value: Any) -> Any:
@@ -82,7 +90,8 @@ class RunRows:
         self._tasks = suite_of(ledger, run)
         sealed, trials = seals.among(run.id, self._tasks), trials_of(ledger, run)
         places = {task: place for place, task in enumerate(self._tasks)}
-        shown = (trial for trial in trials if trial.task_id not in sealed)
+        shown = [trial for trial in trials if trial.task_id not in sealed]
+        self._stored = list(dict.fromkeys(t.transcript for t in shown if t.transcript))
         self._trials = sorted(shown, key=lambda t: (places[t.task_id], t.index))
         self.sealed = len(trials) - len(self._trials)
 
@@ -101,26 +110,34 @@ class RunRows:
     def _verdicts(self, grader: GraderRef | None) -> dict[str, VerdictRow]:
         return standing_verdicts(self._ledger, self._run.id, grader) if grader else {}
 
-    def _transcripts(self) -> Iterator[tuple[TrialRow, Transcript]]:
-        stored = self._ledger.payloads(t.transcript for t in self._trials if t.transcript)
-        for trial in self._trials:
-            yield trial, loads(next(stored), Transcript) if trial.transcript else Transcript()
+    def _transcripts(self, with_steps: bool) -> Iterator[tuple[TrialRow, Transcript]]:
+        """They are stored in the order in which they ran. Read in any other, each would cost a
+        whole pack, or a whole object of a bucket."""
+        places: dict[str | None, tuple[int, int]] = {}
+        with SpooledTemporaryFile(_HELD_BYTES) as spool:
+            for name, data in zip(self._stored, self._ledger.payloads(self._stored), strict=True):
+                kept = data if with_steps else encode(loads_packed(data, _Ending))
+                places[name] = spool.tell(), spool.write(kept)
+            for trial in self._trials:
+                start, size = places.get(trial.transcript, (0, 0))
+                spool.seek(start)
+                yield trial, loads(spool.read(size), Transcript) if size else Transcript()
 
     def trials(self, grader: GraderRef | None) -> Iterator[Row]:
         ledger, run, c = self._ledger, self._run, tables.trials.c
         timed = sa.select(c.id, c.began_at).where(c.run == run.id, c.began_at.is_not(None))
         began = {trial: _EPOCH + timedelta(microseconds=at) for trial, at in ledger.rows(timed)}
         verdicts = self._verdicts(grader)
-        reasons = Reasons(ledger, run.id, grader.version) if grader else None
-        for trial, transcript in self._transcripts():
-            task = self._tasks[trial.task_id]
-            cause = transcript.failure
-            if trial.outcome != "completed":
-                cause = cause_of(ledger, trial.id)
+        ids = [trial.id for trial in self._trials]
+        reasons = Reasons(ledger, run.id, grader.version).of_each(ids) if grader else repeat(None)
+        causes = causes_of(ledger, self._trials)
+        for trial, transcript in self._transcripts(with_steps=False):
+            task, cause = self._tasks[trial.task_id], next(causes)
+            cause = transcript.failure if trial.outcome == "completed" else cause
             yield {
                 **self._keys(trial, grader),
                 **_verdict(trial, verdicts.get(trial.id)),
-                "reason": reasons.of(trial.id) if reasons else None,
+                "reason": next(reasons),
                 "cluster": task.cluster,
                 "tags": task.tags,
                 "suite_version": run.started.suite_version,
@@ -133,7 +150,7 @@ class RunRows:
 
     def tool_calls(self, grader: GraderRef | None) -> Iterator[Row]:
         verdicts = self._verdicts(grader)
-        for trial, transcript in self._transcripts():
+        for trial, transcript in self._transcripts(with_steps=True):
             keys, verdict = self._keys(trial, grader), verdicts.get(trial.id)
             for step, call in enumerate(transcript.steps):
                 if type(call) is ToolCall:
@@ -155,9 +172,7 @@ class RunRows:
         for chunk in chunks(t for t in self._trials if grader and t.outcome == "completed"):
             given = [verdicts.get(trial.id) for trial in chunk]
             own = [v.was if isinstance(v, Corrected) else v for v in given]
-            names = list({v.reason for v in given + own if v and v.reason})
-            texts = (loads(data, str) for data in self._ledger.payloads(names))
-            reasons: dict[str | None, str] = dict(zip(names, texts, strict=True))
+            reasons = self._ledger.texts(v.reason for v in given + own if v)
             for trial, verdict, was in zip(chunk, given, own, strict=True):
                 by = verdict.by if isinstance(verdict, Corrected) else ()
                 yield {

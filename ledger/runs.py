@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from evalledger.ledger import baselines, tables
 from evalledger.ledger.batches import Batch, Payloads
+from evalledger.ledger.database import chunks
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import (
     TYPE_NAMES,
@@ -193,6 +194,16 @@ def trial_ended(ledger: Ledger, trial_id: str) -> TrialEnded:
 def cause_of(ledger: Ledger, trial_id: str) -> str | None:
     cause = trial_ended(ledger, trial_id).cause
     return ledger.load(cause, str) if cause else None
+
+
+def causes_of(ledger: Ledger, trials: Iterable[TrialRow]) -> Iterator[str | None]:
+    """As `cause_of` for each, in few queries. A completed trial has none."""
+    for chunk in chunks(trials):
+        ids = [trial.id for trial in chunk if trial.outcome != "completed"]
+        stored = ledger.events(tables.events.c.id.in_(ids)) if ids else ()
+        ended = {trial: e.event for _, trial, e in stored if isinstance(e.event, TrialEnded)}
+        texts = ledger.texts(event.cause for event in ended.values())
+        yield from (texts.get(ended[t.id].cause) if t.id in ended else None for t in chunk)
 
 
 def usage(transcript: Transcript, spent: Spent | None = None) -> dict[str, Any]:

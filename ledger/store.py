@@ -202,6 +202,11 @@ class Ledger:
     def load(self, name: str, kind: type[T]) -> T:
         return loads(next(self.payloads([name])), kind)
 
+    def texts(self, names: Iterable[str | None]) -> dict[str | None, str]:
+        """By name, read together."""
+        wanted = list(dict.fromkeys(filter(None, names)))
+        return {n: loads(data, str) for n, data in zip(wanted, self.payloads(wanted), strict=True)}
+
     def erasures(self) -> list[PayloadsErased]:
         """Oldest first. The past is no way round an erasure."""
         stored = self.present.in_order(tables.events.c.run.is_(None), PayloadsErased)

@@ -79,6 +79,15 @@ def has_tag(task: Task | PinnedTask, tag: str) -> bool:
     return any(own.casefold() == tag for own in task.tags)
 
 
+def is_smoke(task: Task | PinnedTask) -> bool:
+    return task.critical or has_tag(task, "smoke")
+
+
+def is_needed(task: Task | PinnedTask) -> bool:
+    """Whether the gate has a use for this very task, beyond its part in the pass rate."""
+    return is_smoke(task) or has_tag(task, "live")
+
+
 def is_held_out(task: Task | PinnedTask) -> bool:
     return bool(task.tags) and has_tag(task, HOLDOUT)
 

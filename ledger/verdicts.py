@@ -193,6 +193,13 @@ def under(ledger: Ledger, scores: Scores, grader: GraderRef) -> Scores:
     return msgspec.structs.replace(scores, grader=grader, verdicts=verdicts)
 
 
+def _reason_line(name: str, verdict: VerdictRow, text: str | None) -> str | None:
+    if isinstance(verdict, Corrected):
+        text = f"(corrected) {text}"
+    standing = "ungraded" if verdict.score is None else "failed"
+    return name + (text or standing) if name else text
+
+
 class Reasons:
     """Why trials did not pass. For a combination: the reasons of the members that they failed."""
 
@@ -204,21 +211,23 @@ class Reasons:
             f"{m.name}: ": standing_verdicts(ledger, run_id, m) for m in _required(ledger, version)
         }
 
-    def of(self, trial: str) -> str | None:
+    def _failures(self, trial: str) -> Iterator[tuple[str, VerdictRow]]:
         own = self._own.get(trial)
         by_members = self._members and not (isinstance(own, Corrected) and own.reason)
-        reasons = []
         for name, verdicts in (self._members if by_members else {"": self._own}).items():
             verdict = verdicts.get(trial)
             if verdict and verdict.status != "not_applicable" and verdict.score != 1:
-                text = self._ledger.load(verdict.reason, str) if verdict.reason else None
-                if isinstance(verdict, Corrected):
-                    text = f"(corrected) {text}"
-                if text or name:
-                    reasons.append(
-                        name + (text or ("failed" if verdict.score is not None else "ungraded"))
-                    )
-        return "\n".join(reasons) or None
+                yield name, verdict
+
+    def of_each(self, trials: Iterable[str]) -> Iterator[str | None]:
+        for chunk in chunks(list(self._failures(trial)) for trial in trials):
+            texts = self._ledger.texts(v.reason for failures in chunk for _, v in failures)
+            for failures in chunk:
+                lines = (_reason_line(name, v, texts.get(v.reason)) for name, v in failures)
+                yield "\n".join(filter(None, lines)) or None
+
+    def of(self, trial: str) -> str | None:
+        return next(self.of_each([trial]))
 
 
 def missing_examples(ledger: Ledger, scores: Scores) -> dict[str, str]:

@@ -88,6 +88,7 @@ def test_a_task_is_added_whole_or_not_at_all(tmp_path_factory, value, name):
     ("name", "text", "task", "cause"),
     [
         ("s.csv", "id,input\na,one\n", Task("n", "=HYPERLINK(1)"), "as a formula"),
+        ("s.csv", "id,input\na,one\n", Task("n", "\uff1dHYPERLINK(1)"), "as a formula"),
         ("s.csv", "id,input\na,one\n", Task("n", 42), "Move to JSONL"),
         ("s.jsonl", '{"id": "a", "input": "one"}', Task("a", "x"), "another task with the id"),
     ],

@@ -30,11 +30,15 @@ def extra(module: str) -> Any:
 def _text(value: Any) -> str:
     """UTF-8 has no lone surrogates, and many readers stop at a NUL, so both are escaped."""
     text = value if isinstance(value, str) else _as_json(value)
+    if text.isascii() and "\0" not in text:
+        return text
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def _cell(value: Any) -> Any:
     if value is None or type(value) in (int, float):
+        return value
+    if type(value) is str and value.isascii() and value.encode().isalnum():  # Ids and hashes.
         return value
     return value.isoformat() if isinstance(value, datetime) else guarded(_text(value))
 

@@ -7,13 +7,13 @@ import shutil
 import zipfile
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
 from evalledger.ledger.buckets import Absent, Denied
+from evalledger.ledger.drafts import opened_folder, replacing
 from evalledger.ledger.errors import InputError, StoreError
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.sharing.parcels import MAX_PARCEL_BYTES, Refused
@@ -29,31 +29,6 @@ def _at(path: Path) -> Iterator[None]:
         is_denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
         kind = Denied if is_denied else Absent if error.errno == errno.ENOENT else StoreError
         raise kind(f"{path}: {error.strerror}. Check disk space and permissions.") from None
-
-
-@contextmanager
-def _opened_folder(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
-    """The file appears whole and durable, or not at all."""
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-    with _opened_folder(path.parent) as folder:
-        os.fsync(folder)
 
 
 class Folder:
@@ -76,7 +51,7 @@ class Folder:
                 self._write(path, data)
 
     def _write(self, path: Path, data: bytes) -> None:
-        with _replacing(path, self._drafts / os.urandom(16).hex()) as file:
+        with replacing({path: self._drafts / os.urandom(16).hex()}) as [file]:
             file.write(data)
 
     def get(self, key: str, most: int) -> bytes:
@@ -179,13 +154,11 @@ class Bundle:
         draft.unlink(missing_ok=True)
         if not self._has_changed:
             return
-        with _replacing(self._path, draft) as file, zipfile.ZipFile(file, "w") as saved:
+        with replacing({self._path: draft}) as [file], zipfile.ZipFile(file, "w") as saved:
             saved.comment = _seal(self._held)
             for key, held in sorted(self._held.items()):
                 with held.open(key) as old, saved.open(zipfile.ZipInfo(key), "w") as new:
                     shutil.copyfileobj(old, new, 2**20)
-            if self._path.exists():
-                shutil.copymode(self._path, draft)
 
 
 @contextmanager
@@ -195,7 +168,7 @@ def bundle(path: Path, *, writing: bool) -> Iterator[Bundle]:
         if writing:
             with _at(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context(_opened_folder(path.parent)), fcntl.LOCK_EX)
+                fcntl.flock(stack.enter_context(opened_folder(path.parent)), fcntl.LOCK_EX)
         yield (opened := Bundle(path, stack))
         if writing:
             with _at(path):
