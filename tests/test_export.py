@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import re
 import sys
 from datetime import date
 
 import pyarrow.parquet as pq
 import pytest
+import sqlalchemy as sa
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -179,3 +181,25 @@ def test_the_command_prints_the_same_rows(played):
 
     assert list(csv.DictReader(io.StringIO(sheet.stdout))) == rows("verdicts", "csv")
     assert json.loads(array.stdout) == rows("trials")
+
+
+def test_reasons_and_causes_take_no_query_for_each_trial(project):
+    def flaky(trial):
+        if int(trial.task_id) % 2:
+            raise evalledger.InfrastructureError(f"down for {trial.task_id}")
+
+    def picky(t):
+        return evalledger.Verdict(False, f"wrong for {t.task.id}")
+
+    project.suite([{"id": str(n)} for n in range(60)])
+    evalledger.run("suite.jsonl", flaky, picky, tools="live", retries=0)
+    queries = []
+    sa.event.listen(sa.Engine, "before_execute", note := lambda *_: queries.append(1))
+    found = rows("trials")
+    sa.event.remove(sa.Engine, "before_execute", note)
+
+    assert [row["reason"] for row in found[::2]] == [f"wrong for {n}" for n in range(0, 60, 2)]
+    assert [re.findall(r"down for (\d+)", row["cause"])[-1] for row in found[1::2]] == [
+        str(n) for n in range(1, 60, 2)
+    ]
+    assert len(queries) < 50

@@ -181,24 +181,25 @@ def _expanded(file: File, skipped: Counter[str], depth: int = 0) -> Iterator[Fil
             yield from _expanded(inner, skipped, depth + 1)
 
 
-def _paths(path: Path, skipped: Counter[str], seen: set[Path]) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    elif (real := path.resolve()) not in seen:  # Links may lead in a circle.
-        seen.add(real)
-        for name in sorted(os.listdir(path)):
-            if name.startswith(".") or _is_hidden(name):
-                skipped["hidden files and folders"] += 1
-            elif (inner := path / name).is_dir() or inner.is_file():
-                yield from _paths(inner, skipped, seen)
-            else:
-                skipped["links and special files"] += 1
+def _paths(folder: Path, skipped: Counter[str], seen: set[str]) -> Iterator[Path]:
+    if (real := os.path.realpath(folder)) in seen:  # Links may lead in a circle.
+        return
+    seen.add(real)
+    for name in sorted(os.listdir(folder)):
+        if name.startswith(".") or _is_hidden(name):
+            skipped["hidden files and folders"] += 1
+        elif (inner := folder / name).is_file():
+            yield inner
+        elif inner.is_dir():
+            yield from _paths(inner, skipped, seen)
+        else:
+            skipped["links and special files"] += 1
 
 
 def files_under(root: Path, skipped: Counter[str]) -> Iterator[File]:
     """In order of name, or in a tar's own order."""
     try:
-        for path in _paths(root, skipped, set()):
+        for path in _paths(root, skipped, set()) if root.is_dir() else [root]:
             with path.open("rb") as data:
                 allowance = Allowance(path, FREE_BYTES + MAX_RATIO * path.stat().st_size)
                 yield from _expanded(File(path, data, allowance), skipped)

@@ -68,6 +68,8 @@ def shaped(row: Row, kind: type[T]) -> T:
 
 def number(value: Any) -> float | None:
     """An amount: None unless it is finite and not negative."""
+    if value is None:  # The commonest, and an exception is slow.
+        return None
     try:
         amount = float(value)
     except (TypeError, ValueError, OverflowError):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from evalledger.ledger.formats.loose import elapsed_ms, first, unwrapped
@@ -24,14 +25,16 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def read(document: Document, reading: Reading) -> Iterator[Pair]:
     for row in document.records(reading.skipped):
-        span = None
-        for span in spans_in(row.fields):
-            if span.trace:
-                reading.shelve("span", span.trace, tuple(span))
+        is_empty = True
+        for trace, found in groupby(spans_in(row.fields), lambda span: span.trace):
+            spans, is_empty = list(map(tuple, found)), False
+            if trace:
+                reading.shelve("spans", trace, spans)
             else:
-                reading.skipped["spans and log records with no trace id"] += 1
-        if span is None:
+                reading.skipped["spans and log records with no trace id"] += len(spans)
+        if is_empty:
             reading.skipped["records with no spans"] += 1
+    yield from ()
     yield from ()
 
 
@@ -98,8 +101,8 @@ def _pair(row: Row, trace_id: str, trace: Trace, spans: list[Span], reading: Rea
 
 def gather(reading: Reading) -> Iterator[Pair]:
     row = Row(reading.root, 0, {})
-    for trace_id, found in reading.shelved("span"):
-        trace = Trace([Span(*fields) for fields in found])
+    for trace_id, found in reading.shelved("spans"):
+        trace = Trace([Span(*fields) for part in found for fields in part])
         if spans := list(trace.of("model", "tool", "agent", "other").values()):
             yield _pair(row, trace_id, trace, spans, reading)
         else:

@@ -45,7 +45,8 @@ class Document:
     def rows(self, layout: Layout) -> Iterator[Row]:
         """As `Source.rows`, with JSONL read a part at a time."""
         if self.suffix not in _LINES or not self.by_line:
-            yield from self.source.rows(layout)
+            vars(self).pop("_whole", None)  # It told the format, and would be a second copy.
+            yield from self.source.each_row(layout)
             return
         self.file.data.seek(0)
         before = 0

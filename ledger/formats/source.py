@@ -1,7 +1,7 @@
 """A file of records, whichever of JSON, JSONL, YAML, CSV and TSV it is written in."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -78,9 +78,12 @@ class Source:
 
     def rows(self, layout: Layout) -> list[Row]:
         """Every record, with its known fields spelt as `layout` spells them."""
+        return list(self.each_row(layout))
+
+    def each_row(self, layout: Layout) -> Iterator[Row]:
         if self.suffix in _TABLE:
-            return table_rows(self.path, self.text, layout)
-        rows = []
+            yield from table_rows(self.path, self.text, layout)
+            return
         spellings: dict[tuple[str, ...], list[str]] = {}
         for line, value in self._records(layout.list_key):
             if not isinstance(value, dict):
@@ -91,8 +94,7 @@ class Source:
                     raise InputError.at(self.path, line, naming_problem)
                 spellings[keys] = [layout.spelling(key) for key in keys]
             fields = dict(zip(spellings[keys], value.values(), strict=True))
-            rows.append(Row(self.path, line, fields))
-        return rows
+            yield Row(self.path, line, fields)
 
     def _records(self, list_key: str | None) -> list[tuple[int, Any]]:
         if list_key not in self._parsed:

@@ -12,6 +12,7 @@ _Object = dict[str, Any]
 _RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs")
 _NESTED = ("llm", "tool", "input", "output", "openinference", "gen_ai", "session", "user")
+_HEX = re.compile("[0-9a-fA-F]{12,}")
 _BASE64 = re.compile(r"[\w+/-]{22}==|[\w+/-]{11}=", re.ASCII)
 
 
@@ -34,14 +35,14 @@ def _value(given: Any) -> Any:
         return given or None if isinstance(given, dict) else given
     [(kind, value)] = given.items()
     match kind.replace("_v", "V"):
+        case "stringValue" | "boolValue" | "doubleValue" | "bytesValue":
+            return value
         case "arrayValue":
             return [_value(item) for item in listing(first(value, "values"))]
         case "kvlistValue":
             return _attributes(listing(first(value, "values")))
         case "intValue":
             return int(value) if re.fullmatch(r"-?[0-9]{1,20}", str(value)) else value
-        case "stringValue" | "boolValue" | "doubleValue" | "bytesValue":
-            return value
     return given
 
 
@@ -57,9 +58,11 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _attributes(given: Any) -> _Object:
+    found: _Object = {}
+    if given is None:
+        return found
     if not isinstance(given := unwrapped(given), dict):
         return {str(first(pair, "key")): _value(first(pair, "value")) for pair in listing(given)}
-    found: _Object = {}
     for name, value in given.items():
         is_nested = name in _NESTED or name.startswith("llm.")
         found.update(_flat(name, value) if is_nested else [(name, value)])
@@ -69,9 +72,9 @@ def _attributes(given: Any) -> _Object:
 def _id(given: Any, digits: int) -> str:
     """In hex, as most tools show it. Protobuf's own JSON has base64, and Jaeger drops zeros."""
     text = str(given or "").removeprefix("0x")
-    if _BASE64.fullmatch(text):
-        return b64decode(text, altchars=b"-_").hex()
-    return text.lower().zfill(digits) if re.fullmatch("[0-9a-fA-F]{12,}", text) else text
+    if _HEX.fullmatch(text):
+        return text.lower().zfill(digits)
+    return b64decode(text, altchars=b"-_").hex() if _BASE64.fullmatch(text) else text
 
 
 def _own(span: _Object, *names: str) -> Any:
@@ -104,9 +107,13 @@ def _event(given: Any) -> tuple[str, _Object]:
     return str(name), attributes
 
 
+def _columns(span: _Object) -> _Object:
+    """The attributes of a data frame's row."""
+    return {k[11:]: v for k, v in span.items() if k.startswith("attributes.") and v is not None}
+
+
 def _span(span: _Object, resource: _Object, is_log: bool = False) -> Span:
-    columns = {k[11:]: v for k, v in span.items() if k.startswith("attributes.") and v is not None}
-    attributes = as_genai(_attributes(first(span, "attributes", "tags") or columns))
+    attributes = as_genai(_attributes(first(span, "attributes", "tags") or _columns(span)))
     given = [span] if is_log else listing(first(span, "events", "span_events", "logs"))
     events = [_event(event) for event in given]
     parents = (r for r in listing(span.get("references")) if first(r, "refType") == "CHILD_OF")

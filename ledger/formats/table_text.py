@@ -63,9 +63,9 @@ def _cells(path: Path, text: str, header: Header) -> Iterator[tuple[int, list[st
         ) from None
 
 
-def table_rows(path: Path, text: str, layout: Layout) -> list[Row]:
+def table_rows(path: Path, text: str, layout: Layout) -> Iterator[Row]:
     if (header := find_header(text, layout)) is None:
-        return []
+        return
     names = header.names
     named = [name for name in names if name]
     if problem := layout.naming_problem(named):
@@ -79,7 +79,6 @@ def table_rows(path: Path, text: str, layout: Layout) -> list[Row]:
         )
     unnamed = [place for place, name in enumerate(names) if not name]
     first = names.index(named[0])
-    rows = []
     for line, cells in _cells(path, text, header):
         if len(cells) != len(names):
             raise InputError.at(
@@ -103,5 +102,4 @@ def table_rows(path: Path, text: str, layout: Layout) -> list[Row]:
                 )
         pairs = zip(names, cells, strict=True)
         fields = {name: cell if cell.strip() else None for name, cell in pairs if name}
-        rows.append(Row(path, line, fields, from_table=True))
-    return rows
+        yield Row(path, line, fields, from_table=True)

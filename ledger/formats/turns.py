@@ -65,6 +65,15 @@ def _unique(ids: list[Any]) -> dict[str, int]:
     }
 
 
+def _is_plain_answer(turn: Turn, call: Call) -> bool:
+    """The usual case, which needs no search."""
+    return turn.role in ANSWER_ROLES and type(call.id) is str and turn.call_id == call.id
+
+
+def _said(turn: Turn) -> Message:
+    return Message(turn.role, turn.content or "")
+
+
 class _Steps:
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -76,12 +85,23 @@ class _Steps:
         self.steps[place] = replace(call, result=result, error=answer.error, source="live")
 
     def add(self, calls: list[Call], rest: list[Turn]) -> None:
-        """The calls of one assistant turn, then what is said before the next. A call takes its
-        answer by id where that is beyond doubt, and else by position."""
-        first, ids = len(self.steps), _unique([call.id for call in calls])
+        """The calls of one assistant turn, then what is said before the next."""
+        first = len(self.steps)
         self.steps += [
             ToolCall(c.name, arguments_of(c.arguments), source="unanswered") for c in calls
         ]
+        if len(calls) == len(rest) == 1 and _is_plain_answer(rest[0], calls[0]):
+            self._waiting.pop(calls[0].id, None)
+            self._answer(first, rest[0])
+        elif calls or any(turn.role in ANSWER_ROLES for turn in rest):
+            self.steps += map(_said, self._match(first, calls, rest))
+        else:
+            self.steps += map(_said, rest)
+
+    def _match(self, first: int, calls: list[Call], rest: list[Turn]) -> Iterable[Turn]:
+        """A call takes its answer by id where that is beyond doubt, and else by position. Returns
+        the turns that answer none."""
+        ids = _unique([call.id for call in calls])
         self._waiting |= {id_: first + place for id_, place in ids.items()}
         answers = {n: turn for n, turn in enumerate(rest) if turn.role in ANSWER_ROLES}
         unused = dict(enumerate(rest))
@@ -99,7 +119,7 @@ class _Steps:
             self._answer(place, unused.pop(n))
             if isinstance(id_ := calls[place - first].id, str):
                 self._waiting.pop(id_, None)
-        self.steps += [Message(turn.role, turn.content or "") for turn in unused.values()]
+        return unused.values()
 
 
 def transcript_of(turns: Iterable[Turn], **fields: Any) -> Transcript:
