@@ -11,7 +11,6 @@ from evalledger.api.settings import FILE_NAME, read_settings
 from evalledger.harness.suite_files import SuiteFiles
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.tasks import is_smoke
-from evalledger.ledger.version import __version__
 
 WORKFLOW, REQUIREMENTS = ".github/workflows/evals.yml", "requirements.txt"
 _SET_UP = """uses: actions/checkout@v5
@@ -51,11 +50,10 @@ def _workflow(project: Path, bucket: str | None) -> dict[str, str]:
 
 
 def _requirement() -> str | None:
-    """This very evalledger, as another machine can install it. None if it came from a file."""
+    """This very evalledger, by the URL that it came from, if another machine can reach that.
+    Never by name alone, which a public index may give to someone else's package."""
     source = json.loads(distribution("evalledger").read_text("direct_url.json") or "null")
-    if source is None:
-        return f"evalledger=={__version__}"
-    if source["url"].startswith("file:"):
+    if source is None or source["url"].startswith("file:"):
         return None
     vcs = source.get("vcs_info")
     url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]

@@ -124,7 +124,7 @@ def test_adding_a_workflow_lists_what_its_first_run_would_lack(desk):
 @pytest.mark.parametrize(
     ("source", "line"),
     [
-        (None, f"evalledger=={evalledger.__version__}"),
+        (None, None),
         (
             {"url": "https://example.com/e.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
             "evalledger @ git+https://example.com/e.git@abc",
