@@ -106,7 +106,7 @@ def _critical_rules(a: Scores, b: Scores) -> Iterator[Finding]:
     old, new, at_worst = a.by_task, b.by_task, filled(b, 0.0)
     critical = critical_tasks(a, b)
     steady = [task for task in critical if min(old.get(task, [1.0])) == 1]
-    flaky = [task for task in critical if task in new and task not in steady]
+    flaky = [task for task in critical if task in new and min(old.get(task, [1.0])) < 1]
     if failed := [task for task in steady if task in old and min(new.get(task, [1.0])) < 1]:
         yield Finding("block", f"Critical tasks that always passed now fail: {some(failed)}.")
     elif unsure := [task for task in steady if at_worst.get(task, 1.0) < 1]:

@@ -1,6 +1,6 @@
 """Several runs of one config as one set of scores."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -72,15 +72,20 @@ def _agrees(named: Scores, other: Scores) -> bool:
     return not (change and change.ci) or change.ci[0] <= 0 <= change.ci[1]
 
 
-def is_superseded(attempt: Scores, better: Sequence[Scores]) -> bool:
+def is_superseded(attempt: Scores, better: Iterable[Scores]) -> bool:
     """An attempt with misses gives way, whole, to a `better` one on all its tasks that has under
     half as many. Were only its misses to give way, their new behaviour would be drawn away."""
-    return any(
+    share = _miss_share(attempt)
+    return share > 0 and any(
         later.finished
+        and _miss_share(later) < share / 2
         and len(as_in(later, attempt.tasks).tasks) == len(attempt.tasks)
-        and _miss_share(later) < _miss_share(attempt) / 2
         for later in better
     )
+
+
+def _played(scores: Scores) -> set[str]:
+    return {trial.task_id for trial in scores.trials if trial.outcome != "errored"}
 
 
 def pooled_baseline(
@@ -95,8 +100,8 @@ def pooled_baseline(
         tasks |= as_in(scores, wanted).tasks
     tasks |= as_in(named, wanted).tasks
     parts = [as_in(scores, tasks) for scores in whole]
-    for scores in (named, *others):
-        if has_misses(scores):
-            covered = {t.task_id for p in parts for t in p.trials if t.outcome != "errored"}
-            parts.append(on_tasks(as_in(scores, tasks), tasks.keys() - covered))
+    lacking = tasks.keys() - {task for part in parts for task in _played(part)}
+    for scores in filter(has_misses, (named, *others)):
+        parts.append(on_tasks(as_in(scores, tasks), lacking))
+        lacking -= _played(parts[-1])
     return pooled(replace(named, trials=[], planned=0), parts, tasks)

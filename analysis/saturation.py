@@ -32,7 +32,8 @@ def saturation(versions: Sequence[Sequence[Scores]], tasks: dict[str, PinnedTask
                 failed.update([task] * (min(values) < 1))
             unknown = ("unreplayable", "ungraded")
             unsure = {t.task_id for t in scores.trials if scores.standing(t) in unknown}
-            passed, failed = passed | unsure, failed | unsure
+            passed |= unsure
+            failed |= unsure
         tried.update(graded)
     ordered = sorted(tasks, key=natural)
     known = [task for task in ordered if tried[task] >= FEWEST_VERSIONS]

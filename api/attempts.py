@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from evalledger.analysis.pooling import (
@@ -34,18 +35,21 @@ def runs_of_config(
 
 def is_void(store: Ledger, run: Run) -> bool:
     """The agent crashed in every trial, as for want of a key, which says nothing of its config."""
+    c = tables.trials.c
+    if not store.rows(sa.select(c.id).where(c.run == run.id, c.failed).limit(1)):
+        return False
     failed = [trial.failed for trial in trials_of(store, run) if trial.outcome == "completed"]
     return bool(failed) and all(failed)
 
 
 def is_registered(store: Ledger, run: Run) -> bool:
-    return any(events_of(store, [run], AttemptRegistered))
+    return bool(events_of(store, [run], AttemptRegistered))
 
 
 def unreported(store: Ledger, run: Run) -> int:
     """The jobs that set out to play its trials, and are still at it or were killed."""
-    began, ended = (list(events_of(store, [run], k)) for k in (AttemptRegistered, AttemptReported))
-    return len(began) - len(ended)
+    began = events_of(store, [run], AttemptRegistered)
+    return len(began) - len(events_of(store, [run], AttemptReported))
 
 
 def _others(store: Ledger, run: Run) -> list[Run]:
@@ -57,7 +61,7 @@ def baseline_runs(store: Ledger, named: Run) -> list[Run]:
     """With the other runs of its config, unless other model snapshots answered those."""
     own = snapshots_of(store, named.id)
     others = [
-        r for r in _others(store, named) if trials_of(store, r) or not is_registered(store, r)
+        r for r in _others(store, named) if not is_registered(store, r) or trials_of(store, r)
     ]
     return [
         named,
@@ -123,19 +127,16 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
     then count, so that drawing another sample gains nothing."""
     tried = [(run, scores_of(store, run, grader)) for run in sides.candidate]
     named = tried[0][1]
-    tasks = dict(named.tasks)
-    for _, scores in tried if suite else ():
-        tasks = {n: task for n, task in scores.tasks.items() if n in (suite or ())} | tasks
+    tasks, whole = dict(named.tasks), set(suite or ())
+    for _, scores in tried if whole else ():
+        tasks = {n: task for n, task in scores.tasks.items() if n in whole} | tasks
     counted = [
         (run, scores)
         for run, scores in tried
         if any(trial.outcome != "errored" for trial in as_in(scores, tasks).trials)
         and (
-            not is_superseded(scores, [s for r, s in tried if _is_better(r, run)])
-            or any(
-                getattr(e.event, "decision", "") == "block"
-                for e in events_of(store, [run], GateDecided)
-            )
+            not is_superseded(scores, (s for r, s in tried if _is_better(r, run)))
+            or any(e.event.decision == "block" for e in events_of(store, [run], GateDecided))
         )
     ]
     counted = counted or tried[:1]
@@ -150,7 +151,7 @@ def pool(store: Ledger, sides: Sides, grader: GraderRef, suite: Collection[str] 
     left_out = {
         name
         for name, task in baseline.tasks.items()
-        if name not in tasks and (is_held_out(task) or name in (suite or ()))
+        if name not in tasks and (is_held_out(task) or name in whole)
     }
     baseline = on_tasks(baseline, baseline.tasks.keys() - left_out)
     attempts = [run for run, _ in counted]

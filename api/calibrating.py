@@ -31,7 +31,8 @@ from evalledger.graders.judges import Pairwise, definition_of_judge
 from evalledger.graders.rescoring import name_of
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.formats.label_files import pass_or_fail, read_labels
-from evalledger.ledger.labels import Item, Labels, add_labels, labels_of, use, with_any_label
+from evalledger.ledger.labels import Item, Labels, add_labels, labels_of, use
+from evalledger.ledger.lookups import texts
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
@@ -95,10 +96,11 @@ def _on_trials(
     if isinstance(grader, Grader):
         grader = score_runs(store, court, runs, [grader], False, set(trials))[0]
     verdicts = {t: v for r in runs for t, v in verdicts_of(store, r.id, grader.version).items()}
+    reasons = texts(store, (v.reason for t in trials if (v := verdicts.get(t))))
     return grader, [
         Said(
             None if v.score is None else pass_or_fail(v.score),
-            v.reason and store.load(v.reason, str),
+            v.reason and reasons[v.reason],
         )
         if (v := verdicts.get(trial))
         else Said(None, "This version has not graded it.")
@@ -141,13 +143,16 @@ def cases_of(
             raise InputError("A label file is for one run. Give each run's file on its own first.")
         given = read_labels(Path(file), items, labeller(store, by))
         add_labels(store, given, name, labels)
-        labels = Labels()
+        labels = Labels({}, {})
         for item, who, label in given:
-            labels.setdefault(item.id, {})[who] = label
-    items = [item for item in with_any_label(store, items) if item.id in labels]
-    if not items:
+            labels.add(item, who, label)
+    if not labels.items:
         raise InputError(f"There is no label for {name} here. Use `evalledger label` or --labels.")
-    items.sort(key=lambda item: (natural(item.task.id), item.trials[0].index))
+    places = {run.id: place for place, run in enumerate(runs)}
+    items = sorted(
+        labels.items.values(),
+        key=lambda item: (natural(item.task.id), item.trials[0].index, places[item.runs[0]]),
+    )
     if judge is not None and isinstance(chosen, GraderRef):
         ref, said = chosen, _on_pairs(store, court, runs[1], pairwise, items)
     else:
@@ -158,8 +163,9 @@ def cases_of(
         use(store, GraderRef(member.name, member.version), seen)
     used = use(store, ref, seen)
     return ref, [
-        Case(i, labels[i.id], majority(labels[i.id].values()), s, i.content not in used)
+        Case(i, votes, majority(votes.values()), s, i.content not in used)
         for i, s in zip(items, said, strict=True)
+        for votes in [labels.given[i.id]]
     ]
 
 
@@ -180,9 +186,11 @@ def _labellers(cases: list[Case]) -> list[Labellers]:
     return found
 
 
-def _lengths(store: Ledger, item: Item) -> list[int]:
-    work = (prompts.work_of(side, prompts.DEFAULT_VIEWS) for side in trajectories(store, item))
-    return [len(prompts.as_text(each)) for each in work]
+def _lengths(store: Ledger, items: list[Item]) -> list[list[int]]:
+    return [
+        [len(prompts.as_text(prompts.work_of(side, prompts.DEFAULT_VIEWS))) for side in sides]
+        for sides in trajectories(store, items)
+    ]
 
 
 def calibrate(
@@ -203,7 +211,7 @@ def calibrate(
         found, court = runs_named(store, runs), court_of(store, project, concurrency, max_cost)
         ref, cases = cases_of(store, court, found, grader, judge, labels, by)
         settled, names = [c for c in cases if c.label], {run.id: run.name for run in found}
-        lengths = [_lengths(store, c.item) for c in settled if c.said.verdict]
+        lengths = _lengths(store, [c.item for c in settled if c.said.verdict])
     asked = [(c, c.said.orders) for c in settled if c.said.orders]
     orders = [[r for c, o in asked for r in _rated(c, c.label, o[n])] for n in (0, 1) if asked]
     firsts = [v == first for _, o in asked for v, first in zip(o, "ab", strict=True) if v != "tie"]

@@ -1,19 +1,26 @@
 """`correct` and `corrections`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
+from functools import cache, partial
 from typing import Literal
+
+import sqlalchemy as sa
 
 from evalledger.api.choosing import not_scored
 from evalledger.api.settings import AsOf, Location, open_ledger
+from evalledger.ledger import tables
 from evalledger.ledger.authors import Authored, author
-from evalledger.ledger.corrections import correction_events, standing_corrections
+from evalledger.ledger.corrections import corrections_in, standing_corrections
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import CorrectionMade, CorrectionRevoked
-from evalledger.ledger.runs import Run, find_run, select_runs, timestamp, trials_of, trials_of_task
+from evalledger.ledger.events import TYPE_NAMES, CorrectionMade, CorrectionRevoked
+from evalledger.ledger.lookups import texts, trial_events
+from evalledger.ledger.runs import Run, find_run, select_runs, timestamp, trials_of_task
 from evalledger.ledger.scores import GraderRef, TrialRow
 from evalledger.ledger.sealing import Sealed, Seals
-from evalledger.ledger.store import Ledger
+from evalledger.ledger.store import Ledger, Written
 from evalledger.ledger.verdicts import find_grader, own_grader, verdicts_of
+
+State = Literal["standing", "replaced", "revoked"]
 
 
 class CorrectionInfo(Authored, frozen=True, kw_only=True):
@@ -29,44 +36,55 @@ class CorrectionInfo(Authored, frozen=True, kw_only=True):
     was: float | None  # Its score, if it gave one.
     score: float
     reason: str
-    state: Literal["standing", "replaced", "revoked"]
+    state: State
     changed_to: str | None  # The grader's latest version on this run, if that is another.
 
 
-def corrections_of(store: Ledger, run: Run) -> Iterator[CorrectionInfo]:
-    if not (stored := correction_events(store, run.id)):
-        return
-    trials = {trial.id: trial for trial in trials_of(store, run)}
-    standing = {event_id for event_id, _ in standing_corrections(store, run.id).values()}
-    revoked = {e.event.correction for _, e in stored if isinstance(e.event, CorrectionRevoked)}
-    versions = {e.event.grader_version for _, e in stored if isinstance(e.event, CorrectionMade)}
-    verdicts = {version: verdicts_of(store, run.id, version) for version in versions}
-    seals = Seals(store)
-    for name, envelope in stored:
-        if isinstance(event := envelope.event, CorrectionMade) and not seals.hides(event):
-            was = verdicts[event.grader_version].get(event.trial)
-            latest = find_grader(store, event.grader, run).version
-            yield CorrectionInfo(
-                **author(store, envelope.origin),
-                id=name,
-                at=timestamp(envelope.at),
-                run=run.id,
-                name=run.name,
-                trial=event.trial,
-                task_id=trials[event.trial].task_id,
-                index=trials[event.trial].index,
-                grader=event.grader,
-                grader_version=event.grader_version,
-                was=was.score if was else None,
-                score=event.score,
-                reason=store.load(event.reason, str),
-                state="standing"
-                if name in standing
-                else "revoked"
-                if name in revoked
-                else "replaced",
-                changed_to=latest if latest != event.grader_version else None,
-            )
+def corrections_of(
+    store: Ledger, run: Run, trial_ids: Collection[str] | None = None
+) -> list[CorrectionInfo]:
+    """Of these trials, or of all that are not sealed."""
+    held, seals = corrections_in(store, run.id), Seals(store)
+    wanted = (each for each in held.made if trial_ids is None or each.event.trial in trial_ids)
+    made = [each for each in wanted if not seals.hides(each.event)]
+    trials = trial_events(store, {each.event.trial for each in made})
+    reasons = texts(store, (each.event.reason for each in made))
+    standing = {each.id for each in held.standing().values()}
+    verdicts, by = cache(partial(verdicts_of, store, run.id)), cache(partial(author, store))
+    latest = cache(lambda name: find_grader(store, name, run).version)
+
+    def described(written: Written[CorrectionMade]) -> CorrectionInfo:
+        at, name, origin, event = written
+        was, now = verdicts(event.grader_version).get(event.trial), latest(event.grader)
+        ended: State = "revoked" if name in held.revoked else "replaced"
+        return CorrectionInfo(
+            **by(origin),
+            id=name,
+            at=timestamp(at),
+            run=run.id,
+            name=run.name,
+            trial=event.trial,
+            task_id=trials[event.trial].task_id,
+            index=trials[event.trial].index,
+            grader=event.grader,
+            grader_version=event.grader_version,
+            was=was.score if was else None,
+            score=event.score,
+            reason=reasons[event.reason],
+            state="standing" if name in standing else ended,
+            changed_to=now if now != event.grader_version else None,
+        )
+
+    return list(map(described, made))
+
+
+def _corrected_runs(store: Ledger) -> list[Run]:
+    """Oldest first."""
+    events = tables.events.c
+    is_corrected = sa.exists().where(
+        events.run == tables.runs.c.id, events.type == TYPE_NAMES[CorrectionMade]
+    )
+    return [*select_runs(store, is_corrected)][::-1]
 
 
 def corrections(
@@ -74,7 +92,7 @@ def corrections(
 ) -> list[CorrectionInfo]:
     """Every correction of a run, or of all runs, oldest first within each."""
     with open_ledger(ledger, as_of=as_of) as store:
-        runs = [*select_runs(store)][::-1] if run is None else [find_run(store, run)]
+        runs = _corrected_runs(store) if run is None else [find_run(store, run)]
         return [found for each in runs for found in corrections_of(store, each)]
 
 
@@ -96,7 +114,7 @@ def _one_trial(store: Ledger, run: Run, task: str, index: int | None) -> TrialRo
 
 def _revoke(store: Ledger, run: Run, trial: TrialRow, name: str | None, reason: str) -> str:
     standing = standing_corrections(store, run.id)
-    found = {g: event_id for (g, t), (event_id, _) in standing.items() if t == trial.id}
+    found = {g: each.id for (g, t), each in standing.items() if t == trial.id}
     chosen = [event_id for grader, event_id in found.items() if name in (None, grader)]
     if len(chosen) != 1:
         raise InputError(
@@ -154,4 +172,6 @@ def correct(
                         reason=batch.put(reason),
                     )
                 )
-        return next(info for info in corrections_of(store, found) if info.id == event_id)
+        return next(
+            info for info in corrections_of(store, found, [trial.id]) if info.id == event_id
+        )

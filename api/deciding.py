@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from evalledger.analysis.compare import PairBy
-from evalledger.analysis.gate import (
-    EARLY_LEVEL,
-    needs_no_wider_audit,
-)
+from evalledger.analysis.gate import EARLY_LEVEL, needs_no_wider_audit
 from evalledger.analysis.policy import Policy
 from evalledger.analysis.wording import some
 from evalledger.api.attempts import lost_looks, pool, sides_of, since_it_was_a_baseline
@@ -57,8 +54,8 @@ def record(
     store: Ledger, runs: list[Run], event: GateDecided, result: object, policy: Policy | None
 ) -> bool:
     """Store a decision. False if the candidate's latest one had the same inputs."""
-    stored = [envelope.event for envelope in events_of(store, runs, GateDecided)]
-    if stored and getattr(stored[-1], "inputs", None) == event.inputs:
+    stored = events_of(store, runs, GateDecided)
+    if stored and stored[-1].event.inputs == event.inputs:
         return False
     with store.write() as batch:
         batch.add(replace(event, details=batch.put(result), policy=policy and batch.put(policy)))

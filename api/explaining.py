@@ -35,11 +35,14 @@ def _grader_changes(
 
 
 def _task_changes(store: Ledger, a: Scores, b: Scores) -> dict[str, dict[str, Change]]:
-    found = {}
-    for name in sorted(a.tasks.keys() & b.tasks.keys(), key=natural):
+    edited = {}
+    for name in a.tasks.keys() & b.tasks.keys():
         old, new = a.tasks[name], b.tasks[name]
         if old.blob != new.blob and old.task_hash and new.task_hash and not is_alias(name):
-            found[name] = task_changes(*map(decode, store.payloads([old.blob, new.blob])))
+            edited[name] = old.blob, new.blob
+    names = sorted(edited, key=natural)
+    tasks = map(decode, store.payloads(blob for name in names for blob in edited[name]))
+    found = {name: task_changes(next(tasks), next(tasks)) for name in names}
     return {name: fields for name, fields in found.items() if fields}
 
 

@@ -9,7 +9,8 @@ from evalledger.analysis.compare import Comparison
 from evalledger.analysis.flips import expected_flips, luck_in_words, p_value, single_flip_chance
 from evalledger.analysis.report import mean, task_means
 from evalledger.ledger import tables
-from evalledger.ledger.runs import load_run, select_runs, trial_ended, trials_of
+from evalledger.ledger.lookups import trial_events
+from evalledger.ledger.runs import load_run, select_runs
 from evalledger.ledger.scores import Scores, by_task, is_alias
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import Reasons, scores_of
@@ -80,24 +81,15 @@ def flips_of(store: Ledger, a: Scores, b: Scores, comparison: Comparison) -> Fli
 
     def listed(tasks: list[str], sign: int) -> list[Flip]:
         in_a, in_b = _extremes(a, set(tasks), -sign), _extremes(b, set(tasks), sign)
-        worse, worst = (a, in_a) if sign > 0 else (b, in_b)
-        own = (
-            {trial.id for trial in trials_of(store, load_run(store, worse.run_id))} if tasks else ()
-        )
-
-        def reason(trial: str) -> str | None:
-            """A gate pools runs, so the trial may be another's."""
-            return reasons(worse.run_id if trial in own else trial_ended(store, trial).run).of(
-                trial
-            )
-
+        worst = in_a if sign > 0 else in_b
+        ended = trial_events(store, worst.values())  # A gate pools runs, so each may be another's.
         found = [
             Flip(
                 task_id=task,
                 before=mean(old[task]),
                 after=mean(new[task]),
                 p_value=p_value(old[task], new[task]),
-                reason=reason(worst[task]),
+                reason=reasons(ended[worst[task]].run).of(worst[task]),
                 trial_a=in_a[task],
                 trial_b=in_b[task],
             )

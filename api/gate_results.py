@@ -15,7 +15,8 @@ from evalledger.api.policies import Override
 from evalledger.ledger import baselines
 from evalledger.ledger.events import Decision
 from evalledger.ledger.log import steps_of
-from evalledger.ledger.runs import load_run, trial_ended
+from evalledger.ledger.lookups import trial_events
+from evalledger.ledger.runs import load_run
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import has_scored, scores_of
 
@@ -74,9 +75,10 @@ def since_release(store: Ledger, name: str, pooled: Pooled) -> SinceRelease | No
 
 
 def partings(store: Ledger, flips: Flips) -> dict[str, Parting]:
-    found = {}
-    for flip in flips.regressed[:PARTINGS]:
-        a, b = (trial_ended(store, trial).transcript for trial in (flip.trial_a, flip.trial_b))
+    flipped, found = flips.regressed[:PARTINGS], {}
+    trials = trial_events(store, (trial for f in flipped for trial in (f.trial_a, f.trial_b)))
+    for flip in flipped:
+        a, b = trials[flip.trial_a].transcript, trials[flip.trial_b].transcript
         if a and b and (place := parting(steps_of(store, a), steps_of(store, b))):
             found[flip.task_id] = place
     return found

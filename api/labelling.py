@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -80,14 +80,21 @@ def items_of(store: Ledger, runs: Sequence[Run], pairs: bool) -> list[Item]:
     return [Item(tasks[pair[0].task_id], (a.id, b.id), pair) for pair in both]
 
 
-def trajectories(store: Ledger, item: Item, shown: bool = False) -> list[Trajectory]:
-    names = [t.transcript for t in (item.shown if shown else item.trials) if t.transcript]
-    task, *transcripts = store.payloads([item.task.blob, *names])
-    return [Trajectory(transcript, task) for transcript in transcripts]
+def trajectories(
+    store: Ledger, items: Sequence[Item], shown: bool = False
+) -> Iterator[list[Trajectory]]:
+    names = [
+        [t.transcript for t in (item.shown if shown else item.trials) if t.transcript]
+        for item in items
+    ]
+    both = zip(items, names, strict=True)
+    payloads = store.payloads(name for item, own in both for name in (item.task.blob, *own))
+    for own in names:
+        task = next(payloads)
+        yield [Trajectory(next(payloads), task) for _ in own]
 
 
-def _material(store: Ledger, item: Item, views: Sequence[str]) -> str:
-    sides = trajectories(store, item, shown=True)
+def _material(sides: list[Trajectory], views: Sequence[str]) -> str:
     try:
         work = [prompts.work_of(side, views) for side in sides]
         whole = dict(zip("AB", work, strict=True)) if len(work) == 2 else work[0]
@@ -95,7 +102,7 @@ def _material(store: Ledger, item: Item, views: Sequence[str]) -> str:
     except CannotGrade:
         if "final_state" not in views:
             raise
-        return _material(store, item, [view for view in views if view != "final_state"])
+        return _material(sides, [view for view in views if view != "final_state"])
 
 
 def _grader(
@@ -149,14 +156,15 @@ class Sample:
 
     def blind(self, store: Ledger, number: int) -> Blind:
         """Counted from 1."""
-        material = _material(store, self.items[number - 1], self.views)
+        [sides] = trajectories(store, [self.items[number - 1]], shown=True)
+        material = _material(sides, self.views)
         return Blind(number, len(self.items), self.rubric, material, self.allowed)
 
     def give(self, store: Ledger, item: Item, answer: str) -> int:
         if answer not in self.allowed:
             raise InputError(f"{answer!r} is no label. Give one of {', '.join(self.allowed)}.")
         stored = add_labels(store, [(item, self.by, item.turned(answer))], self.grader, self.held)
-        self.held.setdefault(item.id, {})[self.by] = item.turned(answer)
+        self.held.add(item, self.by, item.turned(answer))
         self.answers[item.id] = answer
         return stored
 
@@ -177,7 +185,7 @@ def draw_sample(
     found, erased = runs_named(store, runs), store.erased()
     items, (name, definition) = items_of(store, found, pairs), _grader(store, found, grader, judge)
     held = labels_of(store, items, name)
-    done = {item.content for item in items if held and who in held.get(item.id, {})}
+    done = {item.content for item in held.items.values() if held.by(item, who)}
     left = {
         content: item  # Equal trials are one piece of evidence.
         for item in items[::-1]
@@ -226,7 +234,8 @@ def label(
             return Labelled(by=who, items=len(given), stored=add_labels(store, given, name, held))
         sample, stored = draw_sample(store, runs, grader, judge, pairs, who, n, seed), 0
         if export is not None:
-            materials = {item.id: _material(store, item, sample.views) for item in sample.items}
+            shown = zip(sample.items, trajectories(store, sample.items, shown=True), strict=True)
+            materials = {item.id: _material(sides, sample.views) for item, sides in shown}
             write_sheet(Path(export), sample.rubric, materials)
             return Labelled(by=who, items=len(sample.items), stored=0, exported=str(export))
         assert ask

@@ -5,9 +5,9 @@ import msgspec
 from evalledger.analysis.report import Report
 from evalledger.api.browsing import RunInfo, describe_run
 from evalledger.api.reporting import summary_of
-from evalledger.ledger import baselines
+from evalledger.ledger import baselines, tables
 from evalledger.ledger.events import GateDecided
-from evalledger.ledger.runs import NOT_SAMPLED, Run, of_run, select_runs, suite_of, timestamp
+from evalledger.ledger.runs import NOT_SAMPLED, Run, select_runs, suite_of, timestamp
 from evalledger.ledger.store import Ledger, per_run
 from evalledger.ledger.verdicts import own_grader, scores_of
 
@@ -29,11 +29,10 @@ class Listed(msgspec.Struct, frozen=True):
 
 
 def decisions_on(store: Ledger, run_id: str) -> list[Decided]:
-    stored = sorted(store.events(of_run(run_id, GateDecided)), key=lambda e: -e[2].at)
+    stored = store.in_order(tables.events.c.run == run_id, GateDecided)
     return [
-        Decided(name, timestamp(envelope.at), event.baseline, event.tier, event.decision)
-        for _, name, envelope in stored
-        if isinstance(event := envelope.event, GateDecided)
+        Decided(name, timestamp(at), event.baseline, event.tier, event.decision)
+        for at, name, _, event in reversed(stored)
     ]
 
 

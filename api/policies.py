@@ -1,26 +1,18 @@
 """Which policy binds a candidate, and what people have overruled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from evalledger.analysis.policy import Policy, loosened, strictest
-from evalledger.ledger import baselines
+from evalledger.ledger import baselines, tables
 from evalledger.ledger.definitions import Member
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import (
-    Decision,
-    Envelope,
-    Fact,
-    GateDecided,
-    GateOverruled,
-    Origin,
-    PolicySet,
-)
-from evalledger.ledger.runs import Run, of_any_run, of_run, timestamp
+from evalledger.ledger.events import Decision, GateDecided, GateOverruled, Origin, PolicySet
+from evalledger.ledger.runs import Run, of_any_run, timestamp
 from evalledger.ledger.scores import GraderRef
-from evalledger.ledger.store import Ledger
+from evalledger.ledger.store import F, Ledger, Written
 from evalledger.ledger.values import value_hash
 from evalledger.ledger.verdicts import definition_of
 
@@ -34,14 +26,12 @@ class Override(msgspec.Struct, frozen=True, kw_only=True):
     at: str
 
 
-def events_of(store: Ledger, runs: Sequence[Run], kind: type[Fact]) -> Iterator[Envelope]:
-    found = (envelope for run in runs for *_, envelope in store.events(of_run(run.id, kind)))
-    return iter(sorted(found, key=lambda envelope: envelope.at))
+def events_of(store: Ledger, runs: Sequence[Run], kind: type[F]) -> list[Written[F]]:
+    return store.in_order(tables.events.c.run.in_([run.id for run in runs]), kind)
 
 
 def recorded_policies(store: Ledger, runs: Sequence[Run]) -> list[Policy]:
-    events = (envelope.event for envelope in events_of(store, runs, PolicySet))
-    return [store.load(e.policy, Policy) for e in events if isinstance(e, PolicySet)]
+    return [store.load(each.event.policy, Policy) for each in events_of(store, runs, PolicySet)]
 
 
 class Overrides:
@@ -63,11 +53,10 @@ class Overrides:
     def allow(self, what: What, subject: object, reason: str | None) -> bool:
         """Whether someone has allowed this; with a `reason`, someone now does."""
         store, key = self._store, value_hash(subject)
-        for envelope in events_of(store, self._runs, GateOverruled):
-            event = envelope.event
-            if isinstance(event, GateOverruled) and (event.what, event.subject) == (what, key):
-                by, text = store.load(envelope.origin, Origin).actor, store.load(event.reason, str)
-                self.used.append(Override(what=what, reason=text, by=by, at=timestamp(envelope.at)))
+        for at, _, origin, event in events_of(store, self._runs, GateOverruled):
+            if (event.what, event.subject) == (what, key):
+                by, text = store.load(origin, Origin).actor, store.load(event.reason, str)
+                self.used.append(Override(what=what, reason=text, by=by, at=timestamp(at)))
                 return True
         if reason is None:
             return False
@@ -95,29 +84,35 @@ class Failed(msgspec.Struct, frozen=True):
 def failures_before(store: Ledger, baseline: Run, attempts: Sequence[Run]) -> list[Failed]:
     """This candidate's, and any other's since the baseline was set: else a space added to the
     prompt would make a candidate that nobody has seen."""
-    found = list(events_of(store, attempts, GateDecided))
+    found = events_of(store, attempts, GateDecided)
     if settings := [s for s in baselines.settings_of(store) if s.run == baseline.id]:
-        decided = (e for *_, e in store.events(of_any_run(GateDecided)) if e.at > settings[-1].at)
-        against = (e for e in decided if getattr(e.event, "baseline", None) == baseline.id)
-        found += sorted(against, key=lambda envelope: envelope.at)
-    return [
-        store.load(event.details, Failed)
-        for event in (envelope.event for envelope in found)
-        if isinstance(event, GateDecided) and event.policy and event.decision != "ship"
-    ]
+        found += (
+            each
+            for each in store.in_order(of_any_run(GateDecided), GateDecided)
+            if each.at > settings[-1].at and each.event.baseline == baseline.id
+        )
+    failed = (event for *_, event in found if event.policy and event.decision != "ship")
+    return [store.load(event.details, Failed) for event in failed]
 
 
-def _deciders(store: Ledger, grader: GraderRef) -> dict[str, float]:
-    """The graders that a decision hangs on, each with its own margin; -1 if it is required."""
-    members = definition_of(store, grader.version).members or [Member(grader.name, grader.version)]
-    return {
-        m.name: m.margin or 0 if m.role == "gated" else -1 for m in members if m.role != "reported"
-    }
+def members_of(store: Ledger, grader: GraderRef) -> list[Member]:
+    """A grader that is no combination is its own one member."""
+    return definition_of(store, grader.version).members or [Member(grader.name, grader.version)]
+
+
+def deciders(store: Ledger, grader: GraderRef) -> list[Member]:
+    """Those that a decision hangs on."""
+    return [member for member in members_of(store, grader) if member.role != "reported"]
+
+
+def _margins(store: Ledger, grader: GraderRef) -> dict[str, float]:
+    """Each decider's own; -1 if it is required."""
+    return {m.name: m.margin or 0 if m.role == "gated" else -1 for m in deciders(store, grader)}
 
 
 def weakened_graders(store: Ledger, failures: Sequence[Failed], grader: GraderRef) -> list[str]:
-    now = _deciders(store, grader)
-    then = [_deciders(store, GraderRef(f.grader, f.grader_version)) for f in failures]
+    now = _margins(store, grader)
+    then = [_margins(store, g) for g in {GraderRef(f.grader, f.grader_version) for f in failures}]
     return sorted({name for each in then for name, m in each.items() if now.get(name, 2) > m})
 
 

@@ -125,12 +125,10 @@ def redecisions(store: Ledger, runs: Sequence[Run], new: GraderRef) -> Iterator[
     """The decisions on these runs that were made under an earlier version of `new`."""
     from evalledger.api.rulings import redecide
 
-    c, chosen, members = tables.events.c, {run.id for run in runs}, member_versions(store, new)
-    decided = store.events(c.run.in_(sa.select(tables.runs.c.id)), c.type == "gate_decided")
-    held = {run_id for (run_id,) in store.rows(sa.select(tables.runs.c.id))}
-    for _, event_id, envelope in sorted(decided, key=lambda e: (e[2].at, e[1])):
-        event = envelope.event
-        assert isinstance(event, GateDecided)
+    chosen, members = {run.id for run in runs}, member_versions(store, new)
+    here = sa.select(tables.runs.c.id)
+    held = {run_id for (run_id,) in store.rows(here)}
+    for at, event_id, _, event in store.in_order(tables.events.c.run.in_(here), GateDecided):
         if chosen.isdisjoint((event.run, event.baseline)) or event.baseline not in held:
             continue
         baseline, candidate = load_run(store, event.baseline), load_run(store, event.run)
@@ -156,12 +154,12 @@ def redecisions(store: Ledger, runs: Sequence[Run], new: GraderRef) -> Iterator[
         accepted = any(each["what"] == "inconclusive" for each in details.get("overrides", ()))
         yield Redecided(
             id=event_id,
-            at=timestamp(envelope.at),
+            at=timestamp(at),
             baseline=baseline.name,
             candidate=candidate.name,
             was="inconclusive" if accepted else event.decision,
             accepted=accepted,
-            now=None if why_not else redecide(store, envelope, new),
+            now=None if why_not else redecide(store, event, new),
             why_not=why_not,
         )
 

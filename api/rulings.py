@@ -4,18 +4,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from evalledger.analysis.gate import (
-    Check,
-    Ruling,
-    Terms,
-    decide,
-    decide_early,
-)
+from evalledger.analysis.gate import Check, Ruling, Terms, decide, decide_early
 from evalledger.analysis.policy import Policy
 from evalledger.api.attempts import Pooled, Sides, pool
 from evalledger.api.gate_results import Inputs
 from evalledger.api.settings import or_default
-from evalledger.ledger.events import Decision, Envelope, GateDecided
+from evalledger.ledger.events import Decision, GateDecided
 from evalledger.ledger.runs import load_run
 from evalledger.ledger.scores import GraderRef, Scores
 from evalledger.ledger.store import Ledger
@@ -50,10 +44,8 @@ def ruling_on(
     return decide(a, b, terms, gated)
 
 
-def redecide(store: Ledger, envelope: Envelope, grader: GraderRef) -> Decision:
+def redecide(store: Ledger, event: GateDecided, grader: GraderRef) -> Decision:
     """What a stored decision would be under another grader version, before any acceptance."""
-    event = envelope.event
-    assert isinstance(event, GateDecided)
     if event.tier != "full" or event.baseline == event.run:
         return event.decision
     stored = store.load(event.details, _Stored)

@@ -13,7 +13,7 @@ from evalledger.ledger import tables
 from evalledger.ledger.authors import Authored, author, author_of
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import TYPE_NAMES, TrialEnded, run_of
-from evalledger.ledger.log import steps_of
+from evalledger.ledger.log import steps_in, steps_of
 from evalledger.ledger.runs import (
     Run,
     find_run,
@@ -120,7 +120,7 @@ def _trial_views(store: Ledger, run: Run, trial_ids: list[str]) -> TaskView:
     verdicts = {
         g: standing_verdicts(store, run.id, g) for g in dict.fromkeys(graders_of(store, run))
     }
-    corrections = list(corrections_of(store, run))
+    corrections = corrections_of(store, run, trial_ids)
 
     def view(trial_id: str) -> TrialView:
         trial = trial_ended(store, trial_id)
@@ -138,7 +138,7 @@ def _trial_views(store: Ledger, run: Run, trial_ids: list[str]) -> TaskView:
             outcome=trial.outcome,
             cause=store.load(trial.cause, str) if trial.cause else None,
             task=_payload(store, tasks[trial.task_id].blob),
-            steps=steps_of(store, trial.transcript) if trial.transcript else [],
+            steps=steps_in(transcript),
             output=transcript.get("output"),
             failure=transcript.get("failure"),
             final_state=transcript.get("final_state"),
@@ -173,11 +173,7 @@ def _event(store: Ledger, target: str) -> TaskView | EventView | None:
         "at": timestamp(envelope.at),
     }
     if address[2] is not None:
-        steps = (
-            steps_of(store, event.transcript)
-            if isinstance(event, TrialEnded) and event.transcript
-            else []
-        )
+        steps = steps_of(store, event.transcript) if isinstance(event, TrialEnded) else []
         if int(address[2]) >= len(steps):
             raise InputError(f"Event {address[1]} has {len(steps)} steps, counted from 0.")
         step = steps[int(address[2])]

@@ -1,6 +1,7 @@
 """`history --trial`."""
 
 import msgspec
+import sqlalchemy as sa
 
 from evalledger.ledger import tables
 from evalledger.ledger.authors import Authored, author
@@ -11,15 +12,12 @@ from evalledger.ledger.events import (
     CorrectionMade,
     CorrectionRevoked,
     TrialEnded,
-    VerdictGiven,
 )
 from evalledger.ledger.log import Judgement
 from evalledger.ledger.runs import MIN_PREFIX, load_run, of_run, starts_with, timestamp
 from evalledger.ledger.sealing import Sealed, Seals
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import graders_of
-
-_KINDS = (AttemptErrored, TrialEnded, VerdictGiven, CorrectionMade, CorrectionRevoked)
 
 
 class Happening(Authored, frozen=True, kw_only=True):
@@ -43,6 +41,25 @@ class TrialHistory(msgspec.Struct, frozen=True, kw_only=True):
     events: list[Happening]
 
 
+def _place(event: AttemptErrored | TrialEnded) -> tuple[str, int]:
+    return event.task_id, event.index
+
+
+def _bearing_on(trial: TrialEnded) -> sa.ColumnElement[bool]:
+    """Its own trials and verdicts, and all of its run's errored attempts and corrections."""
+    events, trials, verdicts = tables.events.c, tables.trials.c, tables.verdicts.c
+    own = trials.run == trial.run, trials.task_id == trial.task_id, trials["index"] == trial.index
+    judged = verdicts.run == trial.run, verdicts.trial.in_(sa.select(trials.id).where(*own))
+    others = of_run(trial.run, AttemptErrored, CorrectionMade, CorrectionRevoked)
+    return events.position.in_(
+        sa.union_all(
+            sa.select(trials.position).where(*own),
+            sa.select(verdicts.position).where(*judged),
+            sa.select(events.position).where(others),
+        )
+    )
+
+
 def trial_history(store: Ledger, prefix: str) -> TrialHistory:
     """A trial and its continuation have one history, by the id of either."""
     c, is_id = tables.events.c, len(prefix) >= MIN_PREFIX
@@ -58,16 +75,13 @@ def trial_history(store: Ledger, prefix: str) -> TrialHistory:
     run = load_run(store, trial.run)
     names = {ref.version: ref.name for ref in graders_of(store, run)}
     happenings: dict[str, Happening] = {}
-    for position, event_id, envelope in store.events(of_run(run.id, *_KINDS)):
+    for position, event_id, envelope in store.events(_bearing_on(trial)):
         event = envelope.event
         if isinstance(event, Judgement) and event.trial not in happenings:
             continue
-        fields = msgspec.structs.asdict(event)
-        if "index" in fields and (fields["task_id"], fields["index"]) != (
-            trial.task_id,
-            trial.index,
-        ):
+        if isinstance(event, AttemptErrored) and _place(event) != _place(trial):
             continue
+        fields = msgspec.structs.asdict(event)
         if isinstance(event, CorrectionRevoked):
             revoked = happenings[event.correction]
             fields |= {"grader": revoked.grader, "grader_version": revoked.grader_version}

@@ -38,7 +38,7 @@ def corrections(listed: "list[CorrectionInfo]") -> Lines:
     if not listed:
         yield "No verdict has been corrected."
         return
-    stale = [c.id for c in listed if c.changed_to and c.state == "standing"]
+    stale = {c.id for c in listed if c.changed_to and c.state == "standing"}
     rows = [
         (
             *(c.name, c.task_id, c.index, version(c.grader, c.grader_version)),

@@ -1,29 +1,38 @@
 """Verdicts as they stand once people have overruled some of them."""
 
-from evalledger.ledger.events import CorrectionMade, CorrectionRevoked, Envelope
-from evalledger.ledger.runs import of_run
+from typing import NamedTuple
+
+from evalledger.ledger import tables
+from evalledger.ledger.events import CorrectionMade, CorrectionRevoked
 from evalledger.ledger.scores import Corrected, Correction, GraderRef, VerdictRow, combine
-from evalledger.ledger.store import Ledger
+from evalledger.ledger.store import Ledger, Written
 
-Standing = dict[tuple[str, str], tuple[str, CorrectionMade]]  # By grader name and trial.
+Standing = dict[tuple[str, str], Written[CorrectionMade]]  # By grader name and trial.
 
 
-def correction_events(ledger: Ledger, run_id: str) -> list[tuple[str, Envelope]]:
-    """Corrections and revocations, oldest first."""
-    stored = ledger.events(of_run(run_id, CorrectionMade, CorrectionRevoked))
-    return sorted(((name, envelope) for _, name, envelope in stored), key=lambda e: (e[1].at, e[0]))
+class Corrections(NamedTuple):
+    made: list[Written[CorrectionMade]]  # Oldest first.
+    revoked: set[str]
+
+    def standing(self) -> Standing:
+        """A verdict's latest correction stands. Once that is revoked, the grader's verdict does."""
+        latest = {(each.event.grader, each.event.trial): each for each in self.made}
+        return {key: each for key, each in latest.items() if each.id not in self.revoked}
+
+
+def corrections_in(ledger: Ledger, run_id: str) -> Corrections:
+    own = tables.events.c.run == run_id
+    made = ledger.in_order(own, CorrectionMade)
+    revocations = ledger.in_order(own, CorrectionRevoked) if made else []
+    return Corrections(made, {each.event.correction for each in revocations})
 
 
 def standing_corrections(ledger: Ledger, run_id: str) -> Standing:
-    """A verdict's latest correction stands. Once that is revoked, the grader's verdict does."""
-    events = [(name, envelope.event) for name, envelope in correction_events(ledger, run_id)]
-    revoked = {event.correction for _, event in events if isinstance(event, CorrectionRevoked)}
-    latest = {(e.grader, e.trial): (name, e) for name, e in events if type(e) is CorrectionMade}
-    return {key: found for key, found in latest.items() if found[0] not in revoked}
+    return corrections_in(ledger, run_id).standing()
 
 
 def overrule(verdicts: dict[str, VerdictRow], grader: GraderRef, standing: Standing) -> None:
-    for (name, trial), (event_id, event) in standing.items():
+    for (name, trial), (_, event_id, _, event) in standing.items():
         if name == grader.name:
             was = verdicts.get(trial)
             was = was.was if isinstance(was, Corrected) else was

@@ -1,8 +1,11 @@
 """What judges have replied."""
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
+from evalledger.ledger.database import chunks
 from evalledger.ledger.events import JurorReplied
 from evalledger.ledger.store import Ledger
 
@@ -10,12 +13,19 @@ from evalledger.ledger.store import Ledger
 def replies(ledger: Ledger, *where: sa.ColumnElement[bool]) -> list[JurorReplied]:
     """Oldest first. `where` is on the replies table."""
     positions = sa.select(tables.replies.c.position).where(*where)
-    stored = ledger.events(tables.events.c.position.in_(positions))
-    found = sorted(stored, key=lambda e: (e[2].at, e[1]))
-    return [e.event for *_, e in found if isinstance(e.event, JurorReplied)]
+    stored = ledger.in_order(tables.events.c.position.in_(positions), JurorReplied)
+    return [each.event for each in stored]
+
+
+def stored_replies(ledger: Ledger, requests: Iterable[str]) -> dict[str, JurorReplied]:
+    """For each request, the first that could be read."""
+    c = tables.replies.c
+    return {
+        reply.request: reply
+        for chunk in chunks(requests)
+        for reply in reversed(replies(ledger, c.request.in_(chunk), c.verdict.is_not(None)))
+    }
 
 
 def stored_reply(ledger: Ledger, request: str) -> JurorReplied | None:
-    """The first that could be read."""
-    c = tables.replies.c
-    return next(iter(replies(ledger, c.request == request, c.verdict.is_not(None))), None)
+    return stored_replies(ledger, [request]).get(request)

@@ -4,15 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from evalledger.ledger import tables
-from evalledger.ledger.events import TYPE_NAMES, GraderCalibrated, LabelGiven
+from evalledger.ledger.events import GraderCalibrated, LabelGiven
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.runs import of_run
 from evalledger.ledger.scores import GraderRef, TrialRow
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import PinnedTask
 from evalledger.ledger.values import encode
-
-Labels = dict[str, dict[str, str]]  # By item id, then by labeller. "a" means the item's first run.
 
 
 class Item(NamedTuple):
@@ -42,39 +39,38 @@ class Item(NamedTuple):
         return {"a": "b", "b": "a"}.get(label, label) if is_swapped else label
 
 
+class Labels(NamedTuple):
+    """Both by item id. "a" means the item's first run."""
+
+    items: dict[str, Item]
+    given: dict[str, dict[str, str]]  # By labeller.
+
+    def by(self, item: Item, labeller: str) -> str | None:
+        return self.given.get(item.id, {}).get(labeller)
+
+    def add(self, item: Item, labeller: str, label: str) -> None:
+        self.items[name := item.id] = item
+        self.given.setdefault(name, {})[labeller] = label
+
+
 def item_id(trials: Sequence[str]) -> str:
     """With a letter, so that no spreadsheet takes it for a number."""
     return f"i{digest(encode(trials))[:12]}"
 
 
-def with_any_label(ledger: Ledger, items: Sequence[Item]) -> list[Item]:
-    return _named_in(_given(ledger, items), items)
-
-
-def _named_in(given: list[LabelGiven], items: Sequence[Item]) -> list[Item]:
-    """Found without working out every item's id."""
-    named = {trial for event in given for trial in (event.trial, event.against)}
-    return [item for item in items if item.trials[0].id in named]
-
-
-def _given(ledger: Ledger, items: Sequence[Item]) -> list[LabelGiven]:
-    """On the items' runs, oldest first."""
-    runs = {run for item in items for run in item.runs}
-    stored = [e for run in runs for *_, e in ledger.events(of_run(run, LabelGiven))]
-    return [e.event for e in sorted(stored, key=lambda e: e.at) if isinstance(e.event, LabelGiven)]
-
-
 def labels_of(ledger: Ledger, items: Sequence[Item], grader: str | None) -> Labels:
     """Each person's latest. One given for this grader outranks one given for any."""
-    labels, names = Labels(), dict[str, str]()
-    stored = _given(ledger, items)
-    known = {item.id: item for item in _named_in(stored, items)}
+    labels, names = Labels({}, {}), dict[str, str]()
+    runs = {run for item in items for run in item.runs}
+    stored = (each.event for each in ledger.in_order(tables.events.c.run.in_(runs), LabelGiven))
     given = [event for event in stored if event.grader in (None, grader)]
+    named = {trial for event in given for trial in (event.trial, event.against)}
+    known = {item.id: item for item in items if item.trials[0].id in named}  # An id costs a hash.
     for event in sorted(given, key=lambda e: e.grader is not None):
         if item := known.get(item_id([event.trial, *filter(None, [event.against])])):
             if event.by not in names:
                 names[event.by] = ledger.load(event.by, str)
-            labels.setdefault(item.id, {})[names[event.by]] = item.turned(event.label)
+            labels.add(item, names[event.by], item.turned(event.label))
     return labels
 
 
@@ -84,7 +80,7 @@ def add_labels(
     """Store each (item, labeller, label) that is not `held` already."""
     with ledger.write() as batch:
         for item, by, label in given:
-            if held.get(item.id, {}).get(by) != label:
+            if held.by(item, by) != label:
                 first, *other = item.shown
                 batch.add(
                     LabelGiven(
@@ -103,9 +99,8 @@ def use(ledger: Ledger, grader: GraderRef, items: Sequence[Item]) -> set[str]:
     """Record that this version was calibrated on these. Returns the `content` of those that an
     earlier version was."""
     first: dict[str, str] = {}
-    stored = ledger.events(tables.events.c.type == TYPE_NAMES[GraderCalibrated])
-    for envelope in sorted((e for *_, e in stored), key=lambda e: e.at):
-        if isinstance(event := envelope.event, GraderCalibrated) and event.grader == grader.name:
+    for *_, event in ledger.in_order(tables.events.c.run.is_(None), GraderCalibrated):
+        if event.grader == grader.name:
             first = dict.fromkeys(ledger.load(event.items, list[str]), event.grader_version) | first
     if new := sorted({item.content for item in items} - first.keys()):
         with ledger.write() as batch:

@@ -1,24 +1,31 @@
 """The events of a ledger, steps included, filtered across runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import repeat
 from typing import Any, get_args
 
 import sqlalchemy as sa
 
 from evalledger.ledger import tables
 from evalledger.ledger.authors import Authored, author
+from evalledger.ledger.database import chunks
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import (
     TYPE_NAMES,
     CorrectionMade,
     CorrectionRevoked,
+    Envelope,
+    Fact,
+    GateDecided,
+    JurorReplied,
+    RecordingAdded,
     TrialEnded,
     VerdictGiven,
     run_of,
     type_name,
 )
-from evalledger.ledger.runs import Run, of_any_run, select_runs, starts_with, timestamp
+from evalledger.ledger.runs import Run, of_any_run, of_run, select_runs, starts_with, timestamp
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.steps import Step
 from evalledger.ledger.store import Ledger
@@ -28,6 +35,8 @@ from evalledger.ledger.values import decode
 STEP_TYPES = [type_name(kind) for kind in get_args(Step)]
 EVENT_TYPES = [*TYPE_NAMES.values(), *STEP_TYPES]
 Judgement = VerdictGiven | CorrectionMade | CorrectionRevoked
+Stored = tuple[int, str, Envelope]
+_MANY = {TrialEnded, RecordingAdded, VerdictGiven, JurorReplied}  # One or more for each trial.
 _BY_TASK = tables.trials, tables.recordings
 _UNPROJECTED = [
     kind
@@ -59,31 +68,62 @@ def _types(wanted: Sequence[str]) -> set[str]:
     return found or set(EVENT_TYPES)
 
 
-def _grader_filter(version: str) -> sa.ColumnElement[bool]:
-    events = tables.events.c
-    sources = (tables.graders, tables.scorings, tables.verdicts)
-    rows = (
-        sa.select(p.c.position).where(starts_with(p.c.grader_version, version)) for p in sources
-    )
-    return events.position.in_(sa.union_all(*rows)) | events.type.in_(
-        ["gate_decided", "correction_made"]
-    )
+def _positions(
+    projection: tables.Projection, run: Run | None, *where: sa.ColumnElement[bool]
+) -> sa.Select[int]:
+    within = [projection.c.run == run.id] if run else []
+    return sa.select(projection.c.position).where(*within, *where)
 
 
-def _task_filter(task: str) -> sa.ColumnElement[bool]:
+def _grader_filter(version: str, run: Run | None) -> sa.ColumnElement[bool]:
     """The projections find the many events. The few others are looked at one by one."""
-    events, trials, verdicts = tables.events.c, tables.trials.c, tables.verdicts.c
-    own = sa.select(trials.id).where(trials.task_id == task)
-    rows = [sa.select(p.c.position).where(p.c.task_id == task) for p in _BY_TASK]
-    rows.append(sa.select(verdicts.position).where(verdicts.trial.in_(own)))
-    rows.append(sa.select(events.position).where(of_any_run(*_UNPROJECTED)))
-    return events.position.in_(sa.union_all(*rows))
+    sources = tables.scorings, tables.verdicts, *([] if run else [tables.graders])
+    rows = [_positions(p, run, starts_with(p.c.grader_version, version)) for p in sources]
+    return _among(*rows, _of_kinds(run, GateDecided, CorrectionMade))
 
 
-def steps_of(ledger: Ledger, transcript: str) -> list[dict[str, Any]]:
+def _task_filter(task: str, run: Run | None) -> sa.ColumnElement[bool]:
+    trials, recordings = (_positions(p, run, p.c.task_id == task) for p in _BY_TASK)
+    own = tables.verdicts.c.trial.in_(trials.with_only_columns(tables.trials.c.id))
+    verdicts = _positions(tables.verdicts, run, own)
+    return _among(trials, recordings, verdicts, _of_kinds(run, *_UNPROJECTED))
+
+
+def _type_filter(names: set[str], is_narrow: bool) -> sa.ColumnElement[bool]:
+    """Where no other filter narrows the search, rare events are found by the index of runs."""
+    events, kinds = tables.events.c, [kind for kind, name in TYPE_NAMES.items() if name in names]
+    if is_narrow or not _MANY.isdisjoint(kinds):
+        return events.type.in_(names)
+    of_no_run = sa.select(events.position).where(events.run.is_(None), events.type.in_(names))
+    return _among(of_no_run, _of_kinds(None, *kinds))
+
+
+def _of_kinds(run: Run | None, *kinds: type[Fact]) -> sa.Select[int]:
+    where = of_run(run.id, *kinds) if run else of_any_run(*kinds)
+    return sa.select(tables.events.c.position).where(where)
+
+
+def _among(*positions: sa.Select[int]) -> sa.ColumnElement[bool]:
+    return tables.events.c.position.in_(sa.union_all(*positions))
+
+
+def steps_in(transcript: dict[str, Any]) -> list[dict[str, Any]]:
     """As stored: plain JSON, in which other Python values stay packed."""
-    steps: list[dict[str, Any]] = decode(next(ledger.payloads([transcript]))).get("steps", [])
-    return [step | {"type": step["type"].partition(".")[0]} for step in steps]
+    return [step | {"type": step["type"].partition(".")[0]} for step in transcript.get("steps", [])]
+
+
+def steps_of(ledger: Ledger, transcript: str | None) -> list[dict[str, Any]]:
+    return steps_in(decode(next(ledger.payloads([transcript])))) if transcript else []
+
+
+def _with_steps(
+    ledger: Ledger, stored: Iterable[Stored]
+) -> Iterator[tuple[Stored, list[dict[str, Any]]]]:
+    for chunk in chunks(stored, 200):
+        names = [e.event.transcript if type(e.event) is TrialEnded else None for *_, e in chunk]
+        payloads = ledger.payloads(filter(None, names))
+        for each, name in zip(chunk, names, strict=True):
+            yield each, steps_in(decode(next(payloads))) if name else []
 
 
 def read_log(
@@ -103,11 +143,10 @@ def read_log(
             raise InputError(f"{prefix!r} is not the start of a hash. See `evalledger runs`.")
     wanted, c = _types(types), tables.events.c
     with_steps = grader_version is None and not wanted.isdisjoint(STEP_TYPES)
-    where: list[sa.ColumnElement[bool]] = [
-        c.type.in_(wanted | ({"trial_ended"} if with_steps else set()))
-    ]
+    is_narrow = any(given is not None for given in (run, config_hash, grader_version, task))
+    where = [_type_filter(wanted | ({"trial_ended"} if with_steps else set()), is_narrow)]
     if task is not None:
-        where.append(sa.false() if name_problem(task) else _task_filter(task))
+        where.append(sa.false() if name_problem(task) else _task_filter(task, run))
     if before is not None:
         where.append(c.position < before)
     if run is not None:
@@ -116,13 +155,15 @@ def read_log(
         runs = [r.id for r in select_runs(ledger) if (r.config_hash or "-").startswith(config_hash)]
         where.append(c.run.in_(runs))
     if grader_version is not None:
-        where.append(_grader_filter(grader_version))
+        where.append(_grader_filter(grader_version, run))
 
     author_from, seals = cache(partial(author, ledger)), Seals(ledger)
     task_of: dict[str, str] = {}  # By trial, for the run whose verdicts are being read.
-    for position, event_id, envelope in ledger.events(*where, newest_first=before is not None):
-        if seals.hides(event := envelope.event):
-            continue
+    stored = ledger.events(*where, newest_first=before is not None)
+    shown = (each for each in stored if not seals.hides(each[2].event))
+    entries = _with_steps(ledger, shown) if with_steps else zip(shown, repeat([]))
+    for (position, event_id, envelope), steps in entries:
+        event = envelope.event
         judged = event if isinstance(event, Judgement) else None
         if judged and judged.trial not in task_of:
             trials = tables.trials.c
@@ -135,19 +176,22 @@ def read_log(
             grader_version or ""
         ):
             continue
-        found = [(event_id, TYPE_NAMES[type(event)], seals.fields_of(event))]
-        if with_steps and isinstance(event, TrialEnded) and event.transcript:
-            steps = enumerate(steps_of(ledger, event.transcript))
-            found[:0] = [(f"{event_id}.{place}", step.pop("type"), step) for place, step in steps]
+        found = [(f"{event_id}.{n}", step.pop("type"), step) for n, step in enumerate(steps)]
+        found.append((event_id, TYPE_NAMES[type(event)], seals.fields_of(event)))
+        by, at, run_id = (
+            author_from(envelope.origin),
+            timestamp(envelope.at),
+            run_of(event_id, event),
+        )
         for entry_id, kind, data in found:
             if kind in wanted:
                 yield LogEntry(
-                    **author_from(envelope.origin),
+                    **by,
                     position=position,
                     id=entry_id,
-                    at=timestamp(envelope.at),
+                    at=at,
                     type=kind,
-                    run=run_of(event_id, event),
+                    run=run_id,
                     task_id=task_id,
                     data=data,
                 )

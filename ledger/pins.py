@@ -24,9 +24,8 @@ class Pin(Record, frozen=True, kw_only=True):
 def pins(ledger: Ledger, where: sa.ColumnElement[bool]) -> list[Pin]:
     """Oldest first. `where` is on the pins table."""
     positions = sa.select(tables.pins.c.position).where(where)
-    found = [e for *_, e in ledger.events(tables.events.c.position.in_(positions))]
-    events = (envelope.event for envelope in sorted(found, key=lambda e: e.at))
-    return [ledger.load(e.details, Pin) for e in events if isinstance(e, GraderPinned)]
+    stored = ledger.in_order(tables.events.c.position.in_(positions), GraderPinned)
+    return [ledger.load(each.event.details, Pin) for each in stored]
 
 
 def pins_of(ledger: Ledger, version: str) -> list[Pin]:

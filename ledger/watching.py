@@ -15,7 +15,7 @@ T = TypeVar("T")
 MOST_ROWS = 3_000_000  # About 600 MB.
 
 
-class ReadOnly(InputError):
+class WouldWrite(InputError):
     def __str__(self) -> str:
         return "This would add to the ledger, which a page does not do by itself."
 
@@ -36,7 +36,7 @@ class Watched(Ledger):
         return None
 
     def _commit(self, events: Encoded, *given: Any) -> int:
-        raise ReadOnly
+        raise WouldWrite
 
     def catch_up(self) -> None:
         """Forget each run that has new events. One of no run, such as a seal, may bear on all."""

@@ -12,7 +12,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.runs import find_run, trials_of
 from evalledger.ledger.sealing import seal_events
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.watching import ReadOnly
+from evalledger.ledger.watching import WouldWrite
 
 Onward = tuple[str, dict[str, object]]  # The page to go to, with its parameters.
 
@@ -72,7 +72,7 @@ def calibration(store: Ledger, query: Query) -> Page:
     run, grader = find_run(store, query.needed("run")), query.grader() or query.needed("grader")
     try:
         found = api.calibrate(run.id, grader, ledger=store)
-    except ReadOnly:
+    except WouldWrite:
         found = None
     trials = {(trial.task_id, trial.index): trial.id for trial in trials_of(store, run)}
     data = {"found": found, "run": run, "grader": grader, "trials": trials}
