@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 MIN_KAPPA, MIN_LABELS, MIN_OF_A_CLASS, MAX_UNJUDGED = 0.6, 50, 5, 0.1
 _DRAWS = 4000
@@ -35,12 +34,14 @@ class Lean(msgspec.Struct, frozen=True):
 def _kappa(tables: Any) -> Any:
     shares = tables / tables.sum((-2, -1), keepdims=True)
     chance = (shares.sum(-1) * shares.sum(-2)).sum(-1)
-    return (np.trace(shares, axis1=-2, axis2=-1) - chance) / (1 - chance)
+    return (shares.trace(axis1=-2, axis2=-1) - chance) / (1 - chance)
 
 
 def agreement(rated: Sequence[Rated]) -> Agreement:
     """Cohen's kappa. The interval is a Bayesian bootstrap over clusters, with two more spread over
     all cells, so that a few items in perfect agreement do not give a certain kappa of 1."""
+    import numpy as np
+
     if not rated:
         return Agreement(items=0)
     classes = sorted({word for each in rated for word in each[1:]})
@@ -80,6 +81,8 @@ def share(happened: Sequence[bool]) -> float | None:
 def length_bias(rated: Sequence[Rated], lengths: Sequence[Sequence[int]]) -> Lean | None:
     """For trials: the pass rate of the longer half less that of the shorter. For pairs: how often
     the longer side wins."""
+    import numpy as np
+
     known = [(each, sizes) for each, sizes in zip(rated, lengths, strict=True) if sizes]
 
     def lean(said: list[tuple[str, Sequence[int]]]) -> float | None:

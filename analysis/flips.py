@@ -34,24 +34,26 @@ def _hands(trials: int, size: int) -> NDArray[Any]:
 def _dealt(few: tuple[float, ...], many: tuple[float, ...]) -> tuple[float, float]:
     """Were the trials dealt to the two sides at random: the chance of a gap between their means as
     wide as this one, and of any gap."""
-    import numpy as np
-
     pool, size = sorted(few + many), len(few)
     highs, ways = pool.count(pool[-1]), comb(len(pool), size)
+    lows, even = len(pool) - highs, fsum(pool) * size / len(pool)
+    least_gaps = abs(fsum(few) - even) - _SAME, _SAME
     if len(set(pool)) <= 2:
-        hits = range(size + 1)
-        sums = np.array([hit * pool[-1] + (size - hit) * pool[0] for hit in hits])
-        lows = len(pool) - highs
-        chances = np.array([comb(highs, hit) * comb(lows, size - hit) / ways for hit in hits])
+        deals = [
+            (hit * pool[-1] + (size - hit) * pool[0], comb(highs, hit) * comb(lows, size - hit))
+            for hit in range(size + 1)
+        ]
+        as_wide, any_gap = (
+            sum(n for total, n in deals if abs(total - even) > gap) / ways for gap in least_gaps
+        )
     else:
+        import numpy as np
+
         sums = np.array(pool)[_hands(len(pool), size)].sum(1)
         if ways > _MOST_DEALS:  # Counting the real deal keeps a sampled p-value above zero.
             sums = np.append(sums, fsum(few))
-        chances = np.full(len(sums), 1 / len(sums))
-    even = fsum(pool) * size / len(pool)
-    gaps = abs(sums - even)
-    as_wide = float(chances[gaps >= abs(fsum(few) - even) - _SAME].sum())
-    return float(f"{as_wide:.12g}"), float(chances[gaps > _SAME].sum())
+        as_wide, any_gap = (float((abs(sums - even) > gap).mean()) for gap in least_gaps)
+    return float(f"{as_wide:.12g}"), any_gap
 
 
 def _deal(before: Trials, after: Trials) -> tuple[float, float]:

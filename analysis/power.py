@@ -113,6 +113,15 @@ def _unchanged(profile: Profile, k: int, baseline_k: int | None, tasks: int | No
     return draw(per_task, size, _clusters_at(profile, size))
 
 
+def _ships(draws: Draws, margin: float) -> float:
+    return float((draws.low > -margin).mean())
+
+
+def _margin(draws: Draws, chance: float) -> float:
+    needed: list[float] = sorted((-draws.low).tolist())
+    return min(needed[max(ceil(chance * len(needed)) - 1, 0)] + 1e-9, 1.0)
+
+
 def ship_chance(
     profile: Profile,
     margin: float,
@@ -122,7 +131,7 @@ def ship_chance(
     tasks: int | None = None,
 ) -> float:
     """How often an unchanged agent ships, with both sides' misses counted against it."""
-    return float((_unchanged(profile, k, baseline_k, tasks).low > -margin).mean())
+    return _ships(_unchanged(profile, k, baseline_k, tasks), margin)
 
 
 def smallest_margin(tasks: int, clusters: Sequence[Hashable | None] | None = None) -> float:
@@ -141,8 +150,7 @@ def margin_for(
     chance: float = POWER,
 ) -> float:
     """The least margin at which an unchanged agent ships this often, or 1 if there is none."""
-    needed = sorted(-_unchanged(profile, k, baseline_k, tasks).low)
-    return min(float(needed[max(ceil(chance * len(needed)) - 1, 0)]) + 1e-9, 1.0)
+    return _margin(_unchanged(profile, k, baseline_k, tasks), chance)
 
 
 def detectable(profile: Profile, k: int, *, tasks: int | None = None) -> float:
@@ -200,7 +208,8 @@ def _notes(profile: Profile, chosen: Option) -> list[str]:
 def propose(profile: Profile) -> Proposal:
     """The margin at which an unchanged agent ships 80% of the time, at the k past which one more
     trial of every task saves less than half a point."""
-    needed = {k: margin_for(profile, k) for k in KS}
+    drawn = {k: _unchanged(profile, k, None, None) for k in KS}
+    needed = {k: _margin(drawn[k], POWER) for k in KS}
     whole = msgspec.structs.replace(profile, miss_rate=0.0)
 
     def option(k: int) -> Option:
@@ -208,7 +217,7 @@ def propose(profile: Profile) -> Proposal:
         return Option(
             margin=margin,
             k=k,
-            ships=ship_chance(profile, margin, k),
+            ships=_ships(drawn[k], margin),
             trials=trials,
             cost_usd=None if profile.cost_usd is None else profile.cost_usd * trials,
             margin_without_misses=(

@@ -50,7 +50,8 @@ def _repeats(store: Ledger, scores: Scores) -> dict[str, list[float]]:
             for run in select_runs(store, tables.runs.c.code_hash == code)
             if (run.config_hash, run.started.tool_mode) == (scores.config_hash, scores.tool_mode)
         )
-        for run in islice(runs, _MOST_REPEATS):
+        latest = list(islice(runs, _MOST_REPEATS))
+        for run in latest if len(latest) > 1 else ():  # If there is one, it is this one.
             other = scores_of(store, run, scores.grader)
             for trial, score in other.graded():
                 if other.tasks[trial.task_id] == scores.tasks.get(trial.task_id):

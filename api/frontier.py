@@ -36,6 +36,7 @@ class Frontier:
     ) -> None:
         self._judging, self._store = judging, judging.store
         self._runs = runs = list({run.id: run for side in sides for run in side}.values())
+        self._read: dict[GraderRef, dict[str, VerdictRow]] = {}
         self._screen = judging.score(runs)
         self.grader = judging.convene(runs, set())
         self._panels = screened_panels(judging.graders)
@@ -61,7 +62,7 @@ class Frontier:
         lacking = (n for n, t in enumerate(self._ties) if not self._ids([t]) <= held.keys())
         free = next(lacking, len(self._ties))
         self._audited, *self._stages = audit.audit_sizes(len(self._ties), judging.audit, free)
-        judging.convene(runs, self._ids([*self._causes, *self._ties[: self._audited]]))
+        self._convene([*self._causes, *self._ties[: self._audited]])
         while audit.is_unreliable(len(self._missed()), self._audited) and self.widen():
             pass
 
@@ -69,8 +70,14 @@ class Frontier:
         return GraderRef(name, self._versions[name])
 
     def _verdicts(self, grader: GraderRef) -> dict[str, VerdictRow]:
-        found = (standing_verdicts(self._store, run.id, grader) for run in self._runs)
-        return {trial: verdict for each in found for trial, verdict in each.items()}
+        if grader not in self._read:
+            found = (standing_verdicts(self._store, run.id, grader) for run in self._runs)
+            self._read[grader] = {trial: v for each in found for trial, v in each.items()}
+        return self._read[grader]
+
+    def _convene(self, tasks: list[str]) -> None:
+        self._judging.convene(self._runs, self._ids(tasks))
+        self._read.clear()
 
     def _ids(self, tasks: Collection[str]) -> set[str]:
         return {t.id for task in tasks for side in self._trials.get(task, ()) for t in side}
@@ -121,8 +128,7 @@ class Frontier:
         """Audit the next stage. False if nothing was left."""
         if not self._stages:
             return False
-        more = self._ties[self._audited : self._stages[0]]
-        self._judging.convene(self._runs, self._ids(more))
+        self._convene(self._ties[self._audited : self._stages[0]])
         self._audited = self._stages.pop(0)
         return True
 

@@ -1,30 +1,20 @@
 """What pins mean to the gate: which version decides, and whether it may ship."""
 
+from __future__ import annotations
+
 import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from evalledger.analysis.agreement import MIN_KAPPA, MIN_LABELS
 from evalledger.api.attempts import candidate_runs
-from evalledger.api.policies import Overrides
-from evalledger.api.reusing import stored_run
+from evalledger.api.policies import Overrides, deciders, members_of
 from evalledger.graders.combine import combination
-from evalledger.graders.court import is_connection
-from evalledger.graders.grader import Grader
-from evalledger.graders.judges import (
-    Pairwise,
-    Panel,
-    Rubric,
-    definition_of_judge,
-    judge_from,
-    seated,
-)
-from evalledger.graders.rescoring import name_of
-from evalledger.harness.plan import Plan
 from evalledger.ledger import tables
-from evalledger.ledger.definitions import Definition, Member
+from evalledger.ledger.definitions import Definition
 from evalledger.ledger.events import Decision
 from evalledger.ledger.juries import replies
 from evalledger.ledger.pins import latest_pin, pins_of
@@ -33,19 +23,13 @@ from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import definition_of, definitions, has_scored
 
-# All that is taken from the ledger unseen. Another setting might say where a request goes.
-_SAMPLING = frozenset(
-    {"temperature", "top_p", "top_k", "seed", "stop", "max_tokens", "max_completion_tokens"}
-    | {"frequency_penalty", "presence_penalty", "reasoning_effort", "thinking", "response_format"}
-)
-
-
-def _members(store: Ledger, grader: GraderRef) -> list[Member]:
-    return definition_of(store, grader.version).members or [Member(grader.name, grader.version)]
+if TYPE_CHECKING:  # A gate on stored runs loads no judge and no harness.
+    from evalledger.graders.grader import Grader
+    from evalledger.harness.plan import Plan
 
 
 def _deciders(store: Ledger, grader: GraderRef) -> list[GraderRef]:
-    return [GraderRef(m.name, m.version) for m in _members(store, grader) if m.role != "reported"]
+    return [GraderRef(m.name, m.version) for m in deciders(store, grader)]
 
 
 def _needs_pin(store: Ledger, definition: Definition) -> bool:
@@ -114,7 +98,7 @@ def pin_notes(store: Ledger, grader: GraderRef, candidate: Run, *others: Run) ->
 
 def pinned_instead(store: Ledger, grader: GraderRef, *runs: Run) -> tuple[GraderRef, list[str]]:
     """This grader with each unpinned edit put back, if that has scored the runs."""
-    members, notes = _members(store, grader), []
+    members, notes = members_of(store, grader), []
     for place, member in enumerate(members):
         pin = member.role != "reported" and latest_pin(store, member.name)
         if pin and _needs_pin(store, definition_of(store, member.version)):
@@ -126,34 +110,12 @@ def pinned_instead(store: Ledger, grader: GraderRef, *runs: Run) -> tuple[Grader
     return (pinned, notes) if all(has_scored(store, pinned, run) for run in runs) else (grader, [])
 
 
-def _rebuilt(stored: Definition, version: str, today: Rubric | Panel) -> Rubric | Panel | None:
-    """The pinned judge, reached as today's is. None unless it comes out as exactly that version,
-    and today's code says where each of its providers is."""
-
-    def alike(juror: Rubric | Pairwise) -> list[Rubric | Pairwise]:
-        provider = juror.model.rpartition("/")[0]
-        return [j for j in seated(today) if j.model.rpartition("/")[0] == provider]
-
-    def connected(juror: Rubric) -> Rubric:
-        now = min(alike(juror), key=lambda j: j.model != juror.model).settings
-        kept = {n: v for n, v in juror.settings.items() if n in _SAMPLING or now.get(n) == v}
-        return replace(juror, settings=kept | {n: v for n, v in now.items() if is_connection(n)})
-
-    judge = judge_from(stored)
-    if not all(map(alike, seated(judge))):
-        return None
-    if isinstance(judge, Panel):
-        jurors = [connected(juror) for juror in judge.jurors]
-        judge = replace(today, jurors=jurors) if isinstance(today, Panel) else Panel(jurors)
-    elif isinstance(judge, Rubric):
-        judge = connected(judge)
-    else:
-        return None
-    return judge if definition_of_judge(judge).hash == version else None
-
-
 def with_pinned(store: Ledger, graders: Sequence[Grader]) -> tuple[list[Grader], list[str]]:
     """The working tree's graders, with the pinned judge in place of each unpinned edit."""
+    from evalledger.graders.judges import Panel, Rubric, definition_of_judge
+    from evalledger.graders.rebuilding import rebuilt
+    from evalledger.graders.rescoring import name_of
+
     chosen, notes = list(graders), []
     for place, grader in enumerate(graders):
         name, today = name_of(grader), grader.function
@@ -162,7 +124,7 @@ def with_pinned(store: Ledger, graders: Sequence[Grader]) -> tuple[list[Grader],
         edit, pin = definition_of_judge(today), latest_pin(store, name)
         if pin and _needs_pin(store, edit):
             version = pin.grader_version
-            if judge := _rebuilt(definition_of(store, version), version, today):
+            if judge := rebuilt(definition_of(store, version), version, today):
                 chosen[place] = dataclasses.replace(grader, function=judge, name=name)
                 notes.append(_stands_in(GraderRef(name, version), GraderRef(name, edit.hash)))
                 print(notes[-1], file=sys.stderr)
@@ -171,6 +133,10 @@ def with_pinned(store: Ledger, graders: Sequence[Grader]) -> tuple[list[Grader],
 
 def refusals_ahead(store: Ledger, graders: Sequence[Grader], plan: Plan) -> list[str]:
     """What `held_to_pins` will say of these graders, as far as is known before they run."""
+    from evalledger.api.reusing import stored_run
+    from evalledger.graders.judges import Panel, Rubric, definition_of_judge
+    from evalledger.graders.rescoring import name_of
+
     judges = [
         (name_of(g), definition_of_judge(g.function))
         for g in graders

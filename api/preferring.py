@@ -85,9 +85,8 @@ def paired_trials(
     places = sorted(ones.keys() & others.keys(), key=lambda p: (natural(p[0]), p[1]))
     if not places:
         raise InputError(f"{a.name} and {b.name} have no two trajectories of one task to compare.")
-    return [(ones[p], others[p]) for p in places], len(old.trials) + len(new.trials) - 2 * len(
-        places
-    )
+    unpaired = len(old.trials) + len(new.trials) - 2 * len(places)
+    return [(ones[place], others[place]) for place in places], unpaired
 
 
 def judged_pairs(

@@ -13,8 +13,9 @@ from evalledger.analysis.report import Stale
 from evalledger.api.agents import AgentLike, hosts_of, network_of
 from evalledger.api.code import as_list
 from evalledger.api.progress import progress_bar
-from evalledger.api.recordings import Suite, config_of, folders, last_recorder, tasks_of
+from evalledger.api.recordings import Suite, config_of, last_recorder, tasks_of
 from evalledger.api.settings import Location, Project
+from evalledger.api.shelves import aged_by_task, folders
 from evalledger.harness.checking import Check
 from evalledger.harness.freshness import freshness
 from evalledger.harness.trials import Job, trial_seed
@@ -26,7 +27,7 @@ from evalledger.ledger.values import dumps
 from evalledger.replay.context import guarded
 from evalledger.replay.declarations import is_route
 from evalledger.replay.http_calls import port_of
-from evalledger.replay.library import Aged, aged, available, by_task, indexed
+from evalledger.replay.library import Aged, available, by_task, indexed
 from evalledger.replay.network import Network
 
 _TIMEOUT_S = 30
@@ -95,8 +96,9 @@ def recordings_check(
         stack.callback(config.settle)
         stack.enter_context(guarded())
         advance = stack.enter_context(progress_bar(progress, "checking", len(held)))
-        for task, pinned in (found for name, found in tasks.items() if name in held):
-            tapes = list(aged(store, held[task.id]))
+        names = [name for name in tasks if name in held]
+        read = aged_by_task(store, [held[name] for name in names])
+        for (task, pinned), tapes in zip((tasks[name] for name in names), read, strict=True):
             own = (t for t, s in zip(tapes, held[task.id], strict=True) if s.run not in imported)
             stored = scrubber().scrub(dumps(task))
             check = Check(

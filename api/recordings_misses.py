@@ -1,14 +1,16 @@
 """`recordings misses`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from evalledger.analysis.compare import natural
 from evalledger.api.settings import Openable, Project
+from evalledger.api.shelves import aged_by_task
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, cause_of, find_run, suite_of, trials_of
+from evalledger.ledger.lookups import texts, trial_events
+from evalledger.ledger.runs import Run, find_run, suite_of, trials_of
 from evalledger.ledger.scores import TrialRow
 from evalledger.ledger.sealing import Sealed, Seals
 from evalledger.ledger.steps import ToolCall, Transcript
@@ -16,7 +18,7 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import loads_packed
 from evalledger.replay.advice import Advice, Adviser, Case, MissGroup
 from evalledger.replay.declarations import Declarations
-from evalledger.replay.library import Tape, aged, by_task
+from evalledger.replay.library import Tape, by_task
 from evalledger.replay.rehearsal import Missed, RulesOf
 from evalledger.replay.toolbox import Rules, Toolbox
 
@@ -57,18 +59,29 @@ def _as_run(store: Ledger, project: Project, trials: list[TrialRow]) -> tuple[Ru
     return rules, environment
 
 
-def _cases(store: Ledger, run: Run, tapes: list[Tape], missed: list[TrialRow]) -> Iterator[Case]:
+def _cases(
+    store: Ledger, run: Run, tapes: list[Tape], missed: list[TrialRow]
+) -> Callable[[], Iterator[Case]]:
+    """For each pass, it reads one task at a time."""
     pinned, of_task, trials = suite_of(store, run), by_task(tapes), defaultdict(list)
     for trial in sorted(missed, key=lambda trial: trial.index):
         trials[trial.task_id].append(trial)
-    for name in sorted(of_task.keys() | trials.keys(), key=natural):
-        stored = zip(trials[name], _transcripts(store, trials[name]), strict=True)
-        yield Case(
-            name,
-            next(store.payloads([pinned[name].blob])),
-            list(aged(store, of_task[name])),
-            [(Missed(trial.index, t), cause_of(store, trial.id) or "") for trial, t in stored],
-        )
+    names = sorted(of_task.keys() | trials.keys(), key=natural)
+    blobs = {name: e.cause for name, e in trial_events(store, (t.id for t in missed)).items()}
+    causes = texts(store, blobs.values())
+
+    def cases() -> Iterator[Case]:
+        tasks = store.payloads(pinned[name].blob for name in names)
+        recorded = aged_by_task(store, [of_task[name] for name in names])
+        stopped = _transcripts(store, [trial for name in names for trial in trials[name]])
+        for name, task, own in zip(names, tasks, recorded, strict=True):
+            misses = [
+                (Missed(trial.index, next(stopped)), causes.get(blobs[trial.id] or "", ""))
+                for trial in trials[name]
+            ]
+            yield Case(name, task, own, misses)
+
+    return cases
 
 
 def recordings_misses(run: str, *, ledger: Openable = None) -> Misses:
@@ -85,16 +98,14 @@ def recordings_misses(run: str, *, ledger: Openable = None) -> Misses:
                 "did: see `evalledger runs`."
             )
         sealed, version = Seals(store).in_run(found.id), found.started.recordings
-        if (
-            not (trials := [t for t in trials_of(store, found) if t.task_id not in sealed])
-            and sealed
-        ):
+        trials = [trial for trial in trials_of(store, found) if trial.task_id not in sealed]
+        if sealed and not trials:
             raise Sealed
         missed = [trial for trial in trials if trial.outcome == "unreplayable"]
         tapes = store.load(version, list[Tape]) if version and missed else []
         tapes = [tape for tape in tapes if tape.task_id not in sealed]
         rules, environment = _as_run(store, project, trials if missed else [])
-        adviser = Adviser(lambda: _cases(store, found, tapes, missed), rules, environment)
+        adviser = Adviser(_cases(store, found, tapes, missed), rules, environment)
     return Misses(
         run=found.id,
         name=found.name,

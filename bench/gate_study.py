@@ -37,17 +37,20 @@ def ships_within_five(rng, suite, k, tasks, margin):
     return pooled, fresh
 
 
-def reruns(rng, options):
-    print("False ships within five attempts, worst cell: the gate, each attempt judged alone")
+def holds_in_every_cell(rng, ships, suites, cells, repeats):
+    """`ships` gives whether the gate does, and whether a simpler rule would."""
     worst = {}
-    for (suite, k), (tasks, margin) in product(SUITES, CELLS):
-        tries = [
-            ships_within_five(rng, suite, k, tasks, margin) for _ in range(options.repeats // 2)
-        ]
+    for (suite, k), (tasks, margin) in product(suites, cells):
+        tries = [ships(rng, suite, k, tasks, margin) for _ in range(repeats)]
         worst[suite] = np.maximum(worst.get(suite, 0), np.mean(tries, axis=0))
     for suite, rates in worst.items():
         show(f"{suite} tasks", rates)
     return max(rates[0] for rates in worst.values()) <= 0.05
+
+
+def reruns(rng, options):
+    print("False ships within five attempts, worst cell: the gate, each attempt judged alone")
+    return holds_in_every_cell(rng, ships_within_five, SUITES, CELLS, options.repeats // 2)
 
 
 def as_scores(name, passed, missed):
@@ -89,17 +92,8 @@ def ships_with_misses(rng, suite, k, tasks, margin):
 
 def misses(rng, options):
     print("False ships when its new failures are unreplayable: the gate, were they left out")
-    worst = {}
-    for (suite, k), (tasks, margin) in product(
-        [("steady", 1), ("noisy", 3), ("easy", 3)], CELLS[:5]
-    ):
-        tries = [
-            ships_with_misses(rng, suite, k, tasks, margin) for _ in range(options.repeats // 4)
-        ]
-        worst[suite] = np.maximum(worst.get(suite, 0), np.mean(tries, axis=0))
-    for suite, rates in worst.items():
-        show(f"{suite} tasks", rates)
-    return max(rates[0] for rates in worst.values()) <= 0.05
+    suites = [("steady", 1), ("noisy", 3), ("easy", 3)]
+    return holds_in_every_cell(rng, ships_with_misses, suites, CELLS[:5], options.repeats // 4)
 
 
 def blocked_after(rng, suite, loss, tasks=500, k=5, margin=0.02):

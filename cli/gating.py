@@ -44,20 +44,26 @@ _running = several(
 _name = click.option("--name", help="Of the baseline. Default: main.")
 
 
+def _write(result: Any, junit: Path | None, markdown: Path | None) -> None:
+    from evalledger.cli import gate_files
+
+    for path, text_of in ((junit, gate_files.junit), (markdown, gate_files.markdown)):
+        if path is None:
+            continue
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text_of(result), "utf-8")
+        except OSError as error:
+            problem = f"{error.strerror}. The decision, {result.decision}, is stored."
+            raise InputError.at(path, None, problem) from None
+
+
 def _decided(
     decide: Callable[..., Any], junit: Path | None, markdown: Path | None, **options: Any
 ) -> Output:
-    from evalledger.cli import gate_files
-
     result = decide(**options)
-    for path, write in ((junit, gate_files.junit), (markdown, gate_files.markdown)):
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(write(result), "utf-8")
-        except OSError as error:
-            problem = f"{error.strerror}. The decision, {result.decision}, is stored."
-            raise InputError.at(path or "", None, problem) from None
+    if junit or markdown:
+        _write(result, junit, markdown)
     code = {"ship": DONE, "block": FAILED, "inconclusive": INCONCLUSIVE}[result.decision]
     return Output(result, text.decision(result), code)
 

@@ -7,11 +7,12 @@ from evalledger.analysis.wording import count, some
 from evalledger.cli.text import Lines, brief, changed_answers, table
 
 if TYPE_CHECKING:
-    from evalledger.api.recordings import Listing, Recorded
+    from evalledger.api.recordings import Listing
     from evalledger.api.recordings_check import Checked
     from evalledger.api.recordings_export import Exported
     from evalledger.api.recordings_import import RecordingsAdded
     from evalledger.api.recordings_misses import Misses
+    from evalledger.api.shelves import Recorded
 
 _LISTED = 20
 

@@ -7,7 +7,7 @@ from evalledger.graders.grader import Grader
 from evalledger.graders.judges import Panel, Rubric
 from evalledger.graders.rescoring import name_of
 from evalledger.graders.trajectory import Trajectory
-from evalledger.ledger.juries import stored_reply
+from evalledger.ledger.juries import stored_replies
 from evalledger.ledger.runs import Run, suite_of, trials_of
 from evalledger.ledger.scores import screen_name
 from evalledger.ledger.store import Ledger
@@ -33,12 +33,16 @@ def confidences(ledger: Ledger, run: Run, screen: Rubric, version: str) -> dict[
     """By trial. A reply is found by its question, since equal trials share one."""
     verdicts, tasks = verdicts_of(ledger, run.id, version), suite_of(ledger, run)
     tools = next(ledger.payloads([run.started.tools])) if run.started.tools else None
-    found: dict[str, float | None] = {}
-    for trial in trials_of(ledger, run):
-        if trial.failed:
-            found[trial.id] = 1.0
-        elif trial.transcript and trial.id in verdicts and verdicts[trial.id].status == "graded":
-            transcript, task = ledger.payloads([trial.transcript, tasks[trial.task_id].blob])
-            reply = stored_reply(ledger, screen.question(Trajectory(transcript, task, tools)).hash)
-            found[trial.id] = reply.confidence if reply else None
-    return found
+    trials, asked = trials_of(ledger, run), {}
+    graded = {
+        trial.id: (trial.transcript, tasks[trial.task_id].blob)
+        for trial in trials
+        if trial.transcript and not trial.failed
+        if trial.id in verdicts and verdicts[trial.id].status == "graded"
+    }
+    payloads = ledger.payloads(blob for blobs in graded.values() for blob in blobs)
+    for name in graded:
+        asked[name] = screen.question(Trajectory(next(payloads), next(payloads), tools)).hash
+    said = {r: reply.confidence for r, reply in stored_replies(ledger, set(asked.values())).items()}
+    crashed = {trial.id: 1.0 for trial in trials if trial.failed}
+    return {name: said.get(request) for name, request in asked.items()} | crashed

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
-from typing import TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import uvicorn
@@ -30,8 +29,6 @@ from evalledger.ledger.runs import Run, select_runs
 from evalledger.ledger.sealing import Sealed
 from evalledger.ledger.secrets import scrub_text
 from evalledger.ledger.watching import Watched
-
-T = TypeVar("T")
 
 PORT = 8417
 _SLOW_TO_IMPORT = ("calibrate", "compare", "explain")
@@ -114,7 +111,7 @@ class Viewer:
                 with self._lock:
                     self._store.catch_up()
                     if self._store.position == position:
-                        misses_of(self._store, run, partial(_given, found))
+                        misses_of(self._store, run, found)
 
     def _chores(self) -> Iterator[Callable[[], object]]:
         store, runs = self._store, list[Run]()
@@ -126,10 +123,6 @@ class Viewer:
         yield from (
             partial(self.respond, name, {}) for name in ("history", "recordings", "drift", "plan")
         )
-
-
-def _given(value: T) -> T:
-    return value
 
 
 def _bound(port: int | None) -> socket.socket:

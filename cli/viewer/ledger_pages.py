@@ -9,9 +9,9 @@ import sqlalchemy as sa
 import evalledger as api
 from evalledger.analysis.compare import natural
 from evalledger.api.overview import Listed, overview
-from evalledger.api.recordings import listing
 from evalledger.api.recordings_misses import Misses
 from evalledger.api.settings import Project
+from evalledger.api.shelves import listing
 from evalledger.api.showing import EventView, TaskView
 from evalledger.cli import records
 from evalledger.cli.drift import conclusion
@@ -59,14 +59,14 @@ def with_misses(store: Ledger) -> list[Listed]:
     return [run for run in runs if run.report.unreplayable and run.info.tool_mode == "replay"][:10]
 
 
-def misses_of(store: Ledger, run: str, work_out: Callable[[], Misses]) -> Misses:
+def misses_of(store: Ledger, run: str, known: Misses | None = None) -> Misses:
     """It reads all of a run's trajectories, so it is kept while the declarations stay."""
-    return store.remembered(run, ("misses", value_hash(Project().settings.tools)), work_out)
+    key = "misses", value_hash(Project().settings.tools)
+    return store.remembered(run, key, lambda: known or api.recordings_misses(run, ledger=store))
 
 
 def misses(store: Ledger, query: Query) -> Page:
-    run = find_run(store, query.needed("id")).id
-    found = misses_of(store, run, lambda: api.recordings_misses(run, ledger=store))
+    found = misses_of(store, find_run(store, query.needed("id")).id)
     return Page("misses", f"Misses of {found.name}", {"misses": found})
 
 
