@@ -1,5 +1,6 @@
 """Which stored runs count for each side of a gate."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -42,14 +43,20 @@ def is_void(store: Ledger, run: Run) -> bool:
     return bool(failed) and all(failed)
 
 
+def _jobs(store: Ledger, runs: list[Run]) -> dict[str, int]:
+    """For each run that is registered: the jobs that set out to play its trials, and are still at
+    it or were killed."""
+    jobs = Counter(each.event.run for each in events_of(store, runs, AttemptRegistered))
+    ended = Counter(each.event.run for each in events_of(store, runs, AttemptReported))
+    return {run: began - ended[run] for run, began in jobs.items()}
+
+
 def is_registered(store: Ledger, run: Run) -> bool:
-    return bool(events_of(store, [run], AttemptRegistered))
+    return run.id in _jobs(store, [run])
 
 
 def unreported(store: Ledger, run: Run) -> int:
-    """The jobs that set out to play its trials, and are still at it or were killed."""
-    began = events_of(store, [run], AttemptRegistered)
-    return len(began) - len(events_of(store, [run], AttemptReported))
+    return _jobs(store, [run]).get(run.id, 0)
 
 
 def _others(store: Ledger, run: Run) -> list[Run]:
@@ -59,10 +66,9 @@ def _others(store: Ledger, run: Run) -> list[Run]:
 
 def baseline_runs(store: Ledger, named: Run) -> list[Run]:
     """With the other runs of its config, unless other model snapshots answered those."""
-    own = snapshots_of(store, named.id)
-    others = [
-        r for r in _others(store, named) if not is_registered(store, r) or trials_of(store, r)
-    ]
+    own, others = snapshots_of(store, named.id), _others(store, named)
+    registered = _jobs(store, others)
+    others = [run for run in others if run.id not in registered or trials_of(store, run)]
     return [
         named,
         *(r for r in others if not snapshot_changes("", own, "", snapshots_of(store, r.id))),
@@ -89,8 +95,8 @@ def since_it_was_a_baseline(store: Ledger, runs: list[Run]) -> list[Run]:
 def lost_looks(store: Ledger, runs: list[Run], counted: list[Run]) -> int:
     """Those whose trials may never be known. Cancelling a job that looks bad must gain nothing."""
     unfinished = {run.id for run in counted if not run.finished}  # Each is a look already.
-    tries = since_it_was_a_baseline(store, runs)
-    return sum(max(unreported(store, run) - (run.id in unfinished), 0) for run in tries)
+    jobs = _jobs(store, since_it_was_a_baseline(store, runs))
+    return sum(max(lost - (run in unfinished), 0) for run, lost in jobs.items())
 
 
 class Sides(NamedTuple):
