@@ -1,0 +1,1 @@
+"""The parts of bench/speed.py. What runs in an environment of its own is under scripts/."""
