@@ -11,7 +11,7 @@ from evalledger.ledger import tables
 from evalledger.ledger.erasure import erased_tasks, purge, record
 from evalledger.ledger.erasure_scope import Scope, Spot, TaskKey
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, find_run, select_runs, suite_of, trials_of_task
+from evalledger.ledger.runs import Run, find_run, run_starts, suite_of, trials_of_task
 from evalledger.ledger.scores import alias
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.store import Ledger
@@ -36,8 +36,12 @@ class Erasure(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
+def _names(store: Ledger) -> dict[str, str]:
+    return dict(store.rows(sa.select(tables.runs.c.id, tables.runs.c.name)))
+
+
 def _named(store: Ledger, found: Iterable[tuple[str, str, int | None, str]]) -> list[Affected]:
-    names, seals = {run.id: run.name for run in select_runs(store)}, Seals(store)
+    names, seals = _names(store), Seals(store)
     listed = (
         Affected(names[run], alias(task) if task in seals.in_run(run) else task, index, what)
         for run, task, index, what in found
@@ -52,11 +56,11 @@ def _replayers(store: Ledger, scope: Scope, erased: set[str]) -> set[tuple[str, 
     if erased.isdisjoint(name for (name,) in store.rows(sa.select(c.transcript))):
         return set()
     return {
-        (run.id, tape.task_id)
-        for run in select_runs(store)
-        if run.started.recordings
-        for tape in store.load(run.started.recordings, list[Tape])
-        if tape.transcript in erased and (run.id, tape.task_id) not in scope.tasks
+        (run, tape.task_id)
+        for run, start in run_starts(store).items()
+        if start.recordings
+        for tape in store.load(start.recordings, list[Tape])
+        if tape.transcript in erased and (run, tape.task_id) not in scope.tasks
     }
 
 
@@ -99,10 +103,11 @@ def erase(
         replayers = _replayers(store, scope, set(payloads))
         kept = [(*each, None, "it replayed the erased recording") for each in replayers]
         kept += [(*each, None, "it has this id or this content") for each in scope.namesakes]
+        touched = {spot.run for spot in own.values()}
         result = Erasure(
             dry_run=dry_run,
             trials=len(own),
-            runs=sorted({each.run for each in _named(store, ((*s, "") for s in own.values()))}),
+            runs=sorted({name for run, name in _names(store).items() if run in touched}),
             task=bool(keys),
             payloads=len(new),
             shared=_named(store, ((*spot, what) for spot, what in shared.items())),

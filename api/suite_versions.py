@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +84,7 @@ class _Finder:
     def __init__(self, stack: ExitStack, project: Project, ledger: Location) -> None:
         self.store: Ledger | None = None
         self.runs: dict[str, list[Run]] = defaultdict(list)  # By suite version.
+        self._read: dict[str, Task] = {}  # By blob: versions share most of their tasks.
         try:
             self.store = stack.enter_context(project.open(ledger))
         except NoLedger:
@@ -94,10 +96,13 @@ class _Finder:
         assert self.store
         pinned = suite_of(self.store, run)
         sealed = Seals(self.store).among(run.id, pinned)
-        names = [name for name in pinned if name not in sealed]
-        payloads = zip(names, self.store.payloads(pinned[name].blob for name in names), strict=True)
+        blobs = {name: task.blob for name, task in pinned.items() if name not in sealed}
+        unread = [blob for blob in blobs.values() if blob not in self._read]
+        self._read.update(
+            zip(unread, (loads(d, Task) for d in self.store.payloads(unread)), strict=True)
+        )
         # What stands in for an erased task has no id of its own.
-        tasks = {name: msgspec.structs.replace(loads(d, Task), id=name) for name, d in payloads}
+        tasks = {name: msgspec.structs.replace(self._read[b], id=name) for name, b in blobs.items()}
         return _Suite(f"run {run.name}", run.started.suite_version, tasks, sealed)
 
     def file(self, path: Path) -> _Suite:
@@ -168,8 +173,9 @@ def suite_diff(a: SuitePath = None, b: SuitePath = None, *, ledger: Location = N
         if a is None and b is None and not project.settings.run.suite:
             raise InputError("Name the two versions: each a file, a run or a version's hash.")
         new = finder.find(suite_path(project, None) if b is None else b)
-        runs = (r.started.tier == "full" and r for each in finder.runs.values() for r in each)
-        latest = max((r for r in runs if r and r.config_hash), key=lambda r: r.at, default=None)
+        runs = chain.from_iterable(finder.runs.values())
+        full = (run for run in runs if run.started.tier == "full" and run.config_hash)
+        latest = max(full, key=lambda run: run.at, default=None)
         if a is None and latest is None:
             raise InputError("The suite has never been run. Name the file to compare it with.")
         old = finder.stored(latest) if a is None and latest else finder.find(a or "")

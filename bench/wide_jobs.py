@@ -33,16 +33,10 @@ def _export(kind):
     return Job(f"export {kind}", command, twin, A)
 
 
-def _sharing(kind, place):
-    return (
-        Job(f"push, {kind}", f"push {place} a", f"push('{place}', 'a')", A),
-        Job(
-            f"pull, {kind}",
-            f"pull {place} --ledger {{new}}",
-            f"pull('{place}', ledger='{{new}}')",
-            (f"push, {kind}",),
-        ),
-    )
+def _sharing(kind, place, *runs):
+    push = Job(f"push, {kind}", " ".join(["push", place, *runs]), f"push('{place}', {runs})", A)
+    command, twin = f"pull {place} --ledger {{new}}", f"pull('{place}', ledger='{{new}}')"
+    return push, Job(f"pull, {kind}", command, twin, (push.name,))
 
 
 JOBS = (
@@ -117,9 +111,9 @@ JOBS = (
     ),
     Job("continue", "continue c", "continue_run('c')", MISSES),
     *map(_export, ("jsonl", "csv", "parquet")),
-    *_sharing("bundle", "a.bundle"),
-    *_sharing("remote", "{remote}"),
-    Job("push, nothing new", "push {remote} a", "push('{remote}', 'a')", ("push, remote",)),
+    *_sharing("bundle", "a.bundle", "a"),
+    *_sharing("whole remote", "{remote}"),
+    Job("push, nothing new", "push {remote}", "push('{remote}')", ("push, whole remote",)),
     Job("push, ledger", "push {new} a", "push('{new}', 'a')", A),
     Job("suite check", "suite check upkept.jsonl --fix", "suite_check('upkept.jsonl', fix=True)"),
     Job("suite add", f"suite add more.jsonl {UPKEPT}", "suite_add('more.jsonl', 'upkept.jsonl')"),

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -13,9 +13,10 @@ from evalledger.ledger import stand_ins, tables
 from evalledger.ledger.database import chunks
 from evalledger.ledger.events import TYPE_NAMES, Event, GateDecided, JurorReplied
 from evalledger.ledger.hashing import digest
-from evalledger.ledger.runs import of_any_run, select_runs, suite_of
+from evalledger.ledger.runs import of_any_run, run_starts
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.values import decode, encode
+from evalledger.ledger.tasks import PinnedTask
+from evalledger.ledger.values import decode, encode, loads
 from evalledger.ledger.verdicts import definition_of
 
 TaskKey = tuple[str, str]  # Its id and its hash.
@@ -62,13 +63,16 @@ class Scope:
         for chunk in chunks(hashes):
             query = sa.select(c.run, c.task_id, c.task_hash).where(c.task_hash.in_(chunk))
             self.tasks.update((r, t) for r, t, h in self._ledger.rows(query) if (t, h) in keys)
-        for run in select_runs(self._ledger) if keys else ():
-            for name, task in suite_of(self._ledger, run).items():
-                if (name, task.task_hash) in keys or (run.id, name) in self.tasks:
-                    self.tasks.add((run.id, name))
+        runs_of = defaultdict(list)
+        for run, start in run_starts(self._ledger).items() if keys else ():
+            runs_of[start.suite].append(run)
+        for runs, suite in zip(runs_of.values(), self._ledger.payloads(runs_of), strict=True):
+            for task, run in product(loads(suite, list[PinnedTask]), runs):
+                if (task.id, task.task_hash) in keys or (run, task.id) in self.tasks:
+                    self.tasks.add((run, task.id))
                     self.task_blobs.update([task.blob] if task.task_hash else [])
-                elif task.task_hash and (name in ids or task.task_hash in hashes):
-                    self.namesakes.add((run.id, name))
+                elif task.task_hash and (task.id in ids or task.task_hash in hashes):
+                    self.namesakes.add((run, task.id))
 
     def has(self, spot: Spot) -> bool:
         return spot in self.spots or spot[:2] in self.tasks
@@ -102,8 +106,8 @@ class Scope:
         return (envelope.event for *_, envelope in stored)
 
     def _own_events(self) -> Iterator[Event]:
-        for run in self.runs:
-            for event in self._events(tables.events.c.run == run):
+        for runs in chunks(self.runs):
+            for event in self._events(tables.events.c.run.in_(runs)):
                 if (spot := self._spot(event)) and self.has(spot):
                     yield event
 

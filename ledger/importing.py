@@ -6,16 +6,22 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 import msgspec
-import sqlalchemy as sa
 from msgspec.structs import replace
 
-from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import ModelAnswered, RunFinished, RunStarted, TrialEnded
 from evalledger.ledger.formats.model import Pair, Producer
 from evalledger.ledger.imported_scores import ImportedGraders, imported_verdicts
-from evalledger.ledger.runs import Run, check_name, load_run, of_run, run_named, trials_of
+from evalledger.ledger.runs import (
+    Run,
+    check_name,
+    load_run,
+    of_run,
+    run_named,
+    run_starts,
+    trials_of,
+)
 from evalledger.ledger.staging import Draft, Stage
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import suite_version
@@ -107,13 +113,6 @@ def _content(stage: Stage, draft: Draft) -> str:
     return value_hash([tasks, stage.trials_hash(draft), config])
 
 
-def _imported_runs(ledger: Ledger) -> dict[str, str]:
-    """Run ids, by the hash of what was imported."""
-    stored = ledger.events(tables.events.c.id.in_(sa.select(tables.runs.c.id)))
-    events = ((run, envelope.event) for _, run, envelope in stored)
-    return {e.imported: run for run, e in events if isinstance(e, RunStarted) and e.imported}
-
-
 def _names(name: str, drafts: list[Draft]) -> list[str]:
     if len(drafts) == 1:
         return [name]
@@ -127,7 +126,8 @@ def _names(name: str, drafts: list[Draft]) -> list[str]:
 
 
 def _store(ledger: Ledger, stage: Stage, name: str) -> list[StoredRun]:
-    known, plans = _imported_runs(ledger), []
+    known = {start.imported: run for run, start in run_starts(ledger).items() if start.imported}
+    plans = []
     for draft, own in zip(stage.drafts, _names(name, stage.drafts), strict=True):
         content, named = _content(stage, draft), run_named(ledger, own)
         whole = content + (value_hash(draft.producer.copy) if draft.producer.copy else "")

@@ -100,6 +100,12 @@ def select_runs(ledger: Ledger, *where: sa.ColumnElement[bool]) -> Iterator[Run]
         yield load_run(ledger, row.id)
 
 
+def run_starts(ledger: Ledger) -> dict[str, RunStarted]:
+    """Of every run, by its id, in one query."""
+    stored = ledger.events(tables.events.c.id.in_(sa.select(tables.runs.c.id)))
+    return {run: e.event for _, run, e in stored if isinstance(e.event, RunStarted)}
+
+
 def run_named(ledger: Ledger, name: str) -> Run | None:
     """Where writers that could not see each other chose one name, it means the newest run."""
     return next(select_runs(ledger, tables.runs.c.name == name), None)

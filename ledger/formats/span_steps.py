@@ -1,6 +1,7 @@
 """The steps of a trace. Each model span repeats the conversation so far, which is kept once."""
 
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -84,14 +85,17 @@ class TraceSteps:
         self.steps.append(model_call_of(span, within_tool))
         self.say(outputs, within_tool)
 
+    def _place_of(self, call: ToolCall, call_id: Any) -> int:
+        """Where a model asked for it: by its id, its arguments or its name. Or else the end."""
+        if (place := self._by_id.get(str(call_id), -1)) in self._asked:
+            return place
+        named = {p: asked for p, asked in self._asked.items() if asked.name == call.name}
+        same = (p for p, c in named.items() if _is_asked(call.arguments, arguments_of(c.arguments)))
+        return next(chain(same, named), len(self.steps))
+
     def tool(self, span: Span) -> None:
         call, call_id = tool_call_of(span), call_id_of(span)
-        named = [place for place, asked in self._asked.items() if asked.name == call.name]
-        same = [
-            p for p in named if _is_asked(call.arguments, arguments_of(self._asked[p].arguments))
-        ]
-        by_id = [place for place in [self._by_id.get(str(call_id), -1)] if place in self._asked]
-        place = next(iter(by_id or same or named), len(self.steps))
+        place = self._place_of(call, call_id)
         asked = self._asked.pop(place, None)
         if call.arguments is None or (asked and not isinstance(call.arguments, dict)):
             # A span may have a function's raw input, where the model named its arguments.

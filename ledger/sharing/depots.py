@@ -75,6 +75,7 @@ class Depot:
         self._listed: dict[str, dict[str, list[str]]] = {}  # Keys by stream, by the part listed.
         self._erased: set[str] | None = None
         self._written: set[str] = set()
+        self._own_marks: set[Mark] = set()  # Their parcels are known to be there.
         formats = [key.removeprefix("format/") for key in objects.keys("format/")]
         self.exists = str(FORMAT) in formats
         if any(name.isdecimal() and name != str(FORMAT) for name in formats):
@@ -126,7 +127,7 @@ class Depot:
         """A mark is written before its parcel, so it counts only once that is there."""
         found = filter(None, map(_MARK.fullmatch, self._objects.keys(f"marks/{tag}/")))
         for mark in sorted((Mark(int(m[1]), m[2], f"{m[3]}/{m[4]}") for m in found), reverse=True):
-            if mark.event in self._stream(mark.stream).events:
+            if mark in self._own_marks or mark.event in self._stream(mark.stream).events:
                 yield mark
 
     def recorded(self, task_hashes: set[str]) -> list[str]:
@@ -181,6 +182,7 @@ class Depot:
         header = replace(parcel.header, after=sorted(held.newest))
         held.add(self._put(stream, number, parcel._replace(header=header)), header)
         self._written.add(stream)
+        self._own_marks.update(mark for _, mark in parcel.marks)
         if stream == ERASURES:
             self._erased = None
         return len(parcel.events)

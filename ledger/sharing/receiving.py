@@ -9,7 +9,7 @@ from evalledger.ledger import blobs, tables
 from evalledger.ledger import events as ev
 from evalledger.ledger.batches import decode_envelope
 from evalledger.ledger.database import chunks
-from evalledger.ledger.runs import select_runs
+from evalledger.ledger.runs import run_starts
 from evalledger.ledger.sharing import streams
 from evalledger.ledger.sharing.parcels import Incomplete, Parcel, Refused
 from evalledger.ledger.store import Ledger
@@ -54,7 +54,7 @@ def _check_references(ledger: Ledger, envelopes: dict[str, ev.Envelope]) -> None
 def _check_erasure(ledger: Ledger, event: ev.PayloadsErased, read: streams.Read) -> None:
     """A ledger cannot be read at all without its suites and its stand-ins."""
     vital = {event.stand_ins, *(earlier.stand_ins for earlier in ledger.erasures())}
-    vital.update(run.started.suite for run in select_runs(ledger))
+    vital.update(start.suite for start in run_starts(ledger).values())
     if not vital.isdisjoint(event.erased) or event.stand_ins in ledger.erased():
         raise Refused("an erasure names what cannot be erased")
     if len(loads(read(event.stand_ins), list[str])) != len(event.erased):
