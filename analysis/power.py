@@ -1,11 +1,9 @@
 """What the gate can resolve on a suite, and the margin and k that harmless changes pass."""
 
-from collections.abc import Hashable, Sequence
 from math import ceil, floor
 
 import msgspec
 
-from evalledger.analysis.intervals import paired
 from evalledger.analysis.report import mean, outcomes
 from evalledger.analysis.simulation import Draws, differences, draw
 from evalledger.analysis.variance import split_of, variance
@@ -117,9 +115,9 @@ def _ships(draws: Draws, margin: float) -> float:
     return float((draws.low > -margin).mean())
 
 
-def _margin(draws: Draws, chance: float) -> float:
+def _margin(draws: Draws) -> float:
     needed: list[float] = sorted((-draws.low).tolist())
-    return min(needed[max(ceil(chance * len(needed)) - 1, 0)] + 1e-9, 1.0)
+    return min(needed[ceil(POWER * len(needed)) - 1] + 1e-9, 1.0)
 
 
 def ship_chance(
@@ -134,23 +132,11 @@ def ship_chance(
     return _ships(_unchanged(profile, k, baseline_k, tasks), margin)
 
 
-def smallest_margin(tasks: int, clusters: Sequence[Hashable | None] | None = None) -> float:
-    """A margin must exceed this to ship when nothing flips. `clusters` are as `paired` takes
-    them. It is 1 where there is no interval."""
-    ci = paired([0.0] * tasks, [0.0] * tasks, clusters).ci if tasks else None
-    return -ci[0] if ci else 1.0
-
-
 def margin_for(
-    profile: Profile,
-    k: int,
-    *,
-    baseline_k: int | None = None,
-    tasks: int | None = None,
-    chance: float = POWER,
+    profile: Profile, k: int, *, baseline_k: int | None = None, tasks: int | None = None
 ) -> float:
-    """The least margin at which an unchanged agent ships this often, or 1 if there is none."""
-    return _margin(_unchanged(profile, k, baseline_k, tasks), chance)
+    """The least margin at which an unchanged agent ships 80% of the time, or 1 if there is none."""
+    return _margin(_unchanged(profile, k, baseline_k, tasks))
 
 
 def detectable(profile: Profile, k: int, *, tasks: int | None = None) -> float:
@@ -209,7 +195,7 @@ def propose(profile: Profile) -> Proposal:
     """The margin at which an unchanged agent ships 80% of the time, at the k past which one more
     trial of every task saves less than half a point."""
     drawn = {k: _unchanged(profile, k, None, None) for k in KS}
-    needed = {k: _margin(drawn[k], POWER) for k in KS}
+    needed = {k: _margin(drawn[k]) for k in KS}
     whole = msgspec.structs.replace(profile, miss_rate=0.0)
 
     def option(k: int) -> Option:

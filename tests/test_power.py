@@ -18,7 +18,6 @@ from evalledger.analysis.power import (
     margin_for,
     propose,
     ship_chance,
-    smallest_margin,
     stated_profile,
 )
 from evalledger.analysis.variance import split_of
@@ -93,10 +92,14 @@ def test_what_150_noisy_tasks_can_resolve():
     assert ship_chance(NOISY, margin_for(NOISY, 3), 3) == approx(0.8, abs=0.01)
     shown = simulate(pass_rate=0.7, tasks=150, k=3, effect=-detectable(NOISY, 3), seed=1)
     assert shown.below_zero == approx(0.8, abs=0.03)
-    assert (
-        smallest_margin(192) < 0.02 < smallest_margin(191) < smallest_margin(191, [*"ab" * 95, "c"])
-    )
-    assert smallest_margin(1) == smallest_margin(5, ["a"] * 5) == 1
+
+
+def test_two_points_need_192_tasks_even_where_nothing_flips():
+    def interval(tasks, clusters=None):
+        return evalledger.paired([0.0] * tasks, [0.0] * tasks, clusters).ci
+
+    assert interval(192)[0] > -0.02 > interval(191)[0] > interval(191, [*"ab" * 95, "c"])[0]
+    assert interval(1) is interval(5, ["a"] * 5) is None
 
 
 def test_the_proposal_counts_misses_and_says_what_removing_them_buys():
