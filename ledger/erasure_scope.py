@@ -51,6 +51,7 @@ class Scope:
         self.namesakes: set[tuple[str, str]] = set()  # One id or one content, but not both.
         self._definition = cache(partial(definition_of, ledger))
         self._trials = cache(self._trials_in)
+        self._own: dict[object, list[Event]] = {}
 
     def _trials_in(self, run: str) -> dict[str, Spot]:
         c = tables.trials.c
@@ -96,20 +97,22 @@ class Scope:
         return found
 
     def _spot(self, event: Event) -> Spot | None:
-        fields = {name: getattr(event, name, None) for name in ("run", "task_id", "index", "trial")}
-        run, task, index, trial = fields.values()
-        assert run
-        return self._trials(run).get(trial) if trial else Spot(run, task or "", index or 0)
+        run = getattr(event, "run", "")
+        if trial := getattr(event, "trial", None):
+            return self._trials(run).get(trial)
+        return Spot(run, getattr(event, "task_id", None) or "", getattr(event, "index", None) or 0)
 
     def _events(self, *where: sa.ColumnElement[bool]) -> Iterator[Event]:
         stored = self._ledger.events(tables.events.c.type.in_(_OF_ONE_TRIAL), *where)
         return (envelope.event for *_, envelope in stored)
 
-    def _own_events(self) -> Iterator[Event]:
-        for runs in chunks(self.runs):
-            for event in self._events(tables.events.c.run.in_(runs)):
-                if (spot := self._spot(event)) and self.has(spot):
-                    yield event
+    def _own_events(self) -> list[Event]:
+        """They are read again only if the scope has changed."""
+        if (scope := (frozenset(self.spots), frozenset(self.tasks))) not in self._own:
+            of_runs = (self._events(tables.events.c.run.in_(runs)) for runs in chunks(self.runs))
+            events = chain.from_iterable(of_runs)
+            self._own[scope] = [e for e in events if (spot := self._spot(e)) and self.has(spot)]
+        return self._own[scope]
 
     def _pairwise(self) -> Iterator[Event]:
         """A judge of two trials has its reply stored with only one of them."""

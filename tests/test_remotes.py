@@ -16,7 +16,7 @@ from test_gate import AGENT, SETTINGS, commit, git
 
 import evalledger
 from evalledger import InputError, StoreError, ci
-from evalledger.api import ci as ci_module
+from evalledger.api import full_tier
 from evalledger.api.commits import at_commit
 from evalledger.api.remotes import Remote
 from evalledger.ledger.buckets import Denied
@@ -123,14 +123,14 @@ def test_two_jobs_racing_on_one_config_see_each_other(team, monkeypatch, after_a
     team.begin()
     if after_a_stop:
         assert ci(max_cost=0.05, ledger=team.fresh()).decision == "inconclusive"
-    play, results = ci_module.play, []
+    play, results = full_tier.play, []
 
     def once_the_other_has_run(*arguments):
-        monkeypatch.setattr(ci_module, "play", play)
+        monkeypatch.setattr(full_tier, "play", play)
         results.append(ci(ledger=team.fresh()))
         return play(*arguments)
 
-    monkeypatch.setattr(ci_module, "play", once_the_other_has_run)
+    monkeypatch.setattr(full_tier, "play", once_the_other_has_run)
     slow = ci(ledger=team.fresh())
 
     [quick] = results
@@ -201,14 +201,14 @@ def test_a_remote_that_is_not_there_is_an_error_before_or_after_the_trials(team,
     with pytest.raises(InputError, match=r"no folder .*unmounted"):
         ci(remote="unmounted")
     assert team.spent() == 0
-    shared, play = Path(os.environ["EVALLEDGER_REMOTE"]), ci_module.play
+    shared, play = Path(os.environ["EVALLEDGER_REMOTE"]), full_tier.play
 
     def as_the_share_goes(*arguments):
         if shared.is_dir():
             shutil.rmtree(shared)
         return play(*arguments)
 
-    monkeypatch.setattr(ci_module, "play", as_the_share_goes)
+    monkeypatch.setattr(full_tier, "play", as_the_share_goes)
     with pytest.raises(StoreError, match="no longer there"):
         ci()
 

@@ -11,7 +11,7 @@ from evalledger.ledger.errors import InputError
 from evalledger.ledger.formats.cells import guarded
 from evalledger.ledger.formats.rows import Layout, Row, shown
 from evalledger.ledger.formats.source import Source, unreadable
-from evalledger.ledger.formats.trials import place_trials, read_score, trial_number
+from evalledger.ledger.formats.trials import read_score, trial_number, trial_places
 from evalledger.ledger.labels import Item
 
 Given = list[tuple[Item, str, str]]  # With the labeller and the label.
@@ -47,9 +47,9 @@ def _placed(rows: list[Row], items: Sequence[Item]) -> Iterator[tuple[Row, Item]
     tasks: dict[str, dict[int, Item]] = defaultdict(dict)
     for item in sorted(items, key=lambda item: item.trials[0].index):
         tasks[item.task.id][item.trials[0].index] = item
-    placed = place_trials(rows)
-    counts = Counter(task for _, task, _ in placed)
-    for row, task, rank in placed:
+    placed = list(trial_places(rows))
+    counts = Counter(task for task, _ in placed)
+    for row, (task, rank) in zip(rows, placed, strict=True):
         if not (trials := tasks.get(task)):
             raise row.error(f"There is no trial of task {task!r} to label. Check the run and id.")
         number = trial_number(row)

@@ -79,7 +79,3 @@ def trial_places(rows: Iterable[Row]) -> Iterator[tuple[str, int]]:
         placed.append((sys.intern(task_id), number))
     ranks = {task: {n: rank for rank, n in enumerate(sorted(seen))} for task, seen in lines.items()}
     return ((task_id, ranks[task_id][number]) for task_id, number in placed)
-
-
-def place_trials(rows: list[Row]) -> list[tuple[Row, str, int]]:
-    return [(row, *place) for row, place in zip(rows, trial_places(rows), strict=True)]
