@@ -45,7 +45,7 @@ def options():
     add("--trials", type=int, default=10_000, help="every size scales with it (default: 10000)")
     add("--repeats", type=int, default=3, help="the best is taken (default: 3)")
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
-    add("--quick", action="store_true", help="leave out the slow peers")
+    add("--quick", action="store_true", help="leave out the slow peers and the model server")
     add("--keep", type=folder, default=ROOT / ".bench", help="for environments and cached inputs")
     args = parser.parse_args()
     if not (args.workload / "workload.py").is_file():
@@ -71,10 +71,10 @@ def main():
             try:
                 sections.append(SECTIONS[name](bench))
             except Failed as failure:
-                failures.append(f"The section {name} is left out. {failure}")
-                print(failures[-1], file=sys.stderr)
+                failures.append(name)
+                print(failure, file=sys.stderr)
     print(page(bench, sections))
-    return "\n".join(failures) or 0
+    return f"These sections failed, and are left out: {', '.join(failures)}" if failures else 0
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def latency(bench):
         bench.variables |= {"MODEL_URL": f"http://{address}/v1", "LATENCY_S": str(LATENCY_S)}
         sides = sides_for(bench, address, "sleeping.py", SLEEPING, max(bench.trials // 1000, 1))
         if not bench.quick:
-            sides |= sides_for(bench, address, "calling.py", CALLING, max(bench.trials // 2500, 1))
+            sides |= sides_for(bench, address, "calling.py", CALLING, max(bench.trials // 5000, 1))
             like = sides[next(iter(CALLING))]
             expected = {name: like.expected[name] for name in ("trials", "pass_rate")}
             command = bench.python("evalledger", "evals.py", expected["trials"], IN_FLIGHT)

@@ -16,7 +16,7 @@ class Section(NamedTuple):
 
 def number(value):
     """About three significant digits."""
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return f"{value:,.{sum(value < limit for limit in (1, 10, 100))}f}"
 
 
 def table(header, rows):

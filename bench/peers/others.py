@@ -43,7 +43,8 @@ def promptfoo(bench, first, second):
             file.write("]")
 
     def side(store, work, *options, **rest):
-        node = ["env", f"PROMPTFOO_CONFIG_DIR={store}", "node", "--import", "./offline.mjs"]
+        settings = f"PROMPTFOO_CONFIG_DIR={store}", "PROMPTFOO_FAILED_TEST_EXIT_CODE=0"
+        node = ["env", *settings, "node", "--import", "./offline.mjs"]
         quiet = ["--no-cache", "--no-table", "--no-progress-bar"]
         command = [*node, bench.program("promptfoo", "promptfoo"), "eval", *quiet, *options]
         return Side(command, folder, {"done": work[0], "accuracy": work[1]}, once=True, **rest)

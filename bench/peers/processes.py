@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 SAMPLE_S = 0.02
@@ -67,13 +68,13 @@ def check(label, figures, expected):
 
 def measure(label, side, variables, sampled=False):
     side.before()
-    command, peak_kb = list(map(str, side.command)), 0
+    command, samples = list(map(str, side.command)), [0, 0]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
         began = time.perf_counter()
         with subprocess.Popen(command, cwd=side.folder, env=variables, **streams) as process:
             while not (ended := os.wait4(process.pid, os.WNOHANG if sampled else 0))[0]:
-                peak_kb = max(peak_kb, proportional_kb(process.pid))
+                samples.append(proportional_kb(process.pid))
                 time.sleep(SAMPLE_S)
         seconds, (_, status, usage) = time.perf_counter() - began, ended
         output.seek(0)
@@ -83,8 +84,11 @@ def measure(label, side, variables, sampled=False):
             raise Failed(f"{label} exited {os.waitstatus_to_exitcode(status)}:\n{said}")
         figures = figures_in(output.read()) | side.after()
     check(label, figures, side.expected)
+    # A sample that meets a fork counts pages twice, so a level must last for two of them.
+    peak_kb = max(usage.ru_maxrss, *map(min, pairwise(samples)))
+    together_mb = peak_kb / 1024 if sampled else None
     cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Cost(seconds, cpu_seconds, usage.ru_maxrss / 1024, figures, peak_kb / 1024 or None)
+    return Cost(seconds, cpu_seconds, usage.ru_maxrss / 1024, figures, together_mb)
 
 
 def race(sides, repeats, variables):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from peers.bench import copy, on_disk, remove
-from peers.markdown import Section, costs_table, goal, versus
+from peers.markdown import Section, costs_table, goal, number, table, versus
 from peers.processes import Side
 
 RESCORE_MB = 200
@@ -111,4 +111,6 @@ def start(bench):
     )
     ours, theirs = (cost.seconds * 1000 for cost in costs.values())
     goals = [versus("`--help`", ours, "Inspect", theirs, "ms", 5)]
-    return Section("`--help`", goals, [costs_table(costs)])
+    # No memory: Linux gives a child at least the peak of its parent, which is more than this needs.
+    rows = [[tool, number(c.seconds), number(c.cpu_seconds)] for tool, c in costs.items()]
+    return Section("`--help`", goals, [table(["Tool", "Seconds", "CPU seconds"], rows)])
