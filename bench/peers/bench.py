@@ -120,7 +120,10 @@ class Bench:
 
     def outputs(self, folder):
         """What the agent returned in each trial of the latest run."""
-        return self.untimed(Side(self.python("evalledger", SCRIPTS / "outputs.py"), folder))["all"]
+        (exported := folder / "trials.jsonl").unlink(missing_ok=True)
+        self.untimed(Side(self.evalledger("export", "latest", "--to", exported), folder))
+        with exported.open() as rows:
+            return [json.loads(row)["output"] for row in rows]
 
     def peer(self, tool, script, *arguments, work, **side):
         expected = {"done": work[0], "accuracy": work[1]}

@@ -14,6 +14,8 @@ from peers.processes import Side
 def mlflow(bench, first, second):
     """Each side runs once, so the rescore needs no copy of the store."""
     side = partial(bench.peer, "MLflow", SCRIPTS / "mlflow_side.py", once=True)
+    for limit in ("SPAN_BATCH", "QUEUE"):  # At their defaults it drops traces, and is slower.
+        bench.variables[f"MLFLOW_ASYNC_TRACE_LOGGING_MAX_{limit}_SIZE"] = "100000"
     size = partial(on_disk, bench.folder("MLflow"))
     return side("run", first[0], work=first, after=size), side("rescore", work=second)
 
@@ -69,7 +71,7 @@ def others(bench):
     costs = bench.race({f"{job}: {tool}": pairs[tool][n] for n, job in jobs for tool in pairs})
     method = (
         f"{trials:,} trials of the workload. Each peer runs once. MLflow logs a trace a trial, in "
-        "the background, to its default SQLite store, and stores no grade until a code scorer "
+        "large batches, to its default SQLite store, and stores no grade until a code scorer "
         "rescores the traces. promptfoo's provider returns transcripts that were made beforehand. "
         "It re-grades them with `--model-outputs`, and their export from its store is not timed."
     )
