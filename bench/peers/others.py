@@ -10,12 +10,22 @@ from peers.bench import SCRIPTS, on_disk, remove
 from peers.markdown import Section, costs_table
 from peers.processes import Side
 
+MLFLOW_TUNED = {
+    # At the default sizes it drops traces.
+    "MLFLOW_ASYNC_TRACE_LOGGING_MAX_SPAN_BATCH_SIZE": "100000",
+    "MLFLOW_ASYNC_TRACE_LOGGING_MAX_QUEUE_SIZE": "100000",
+    # The scorer calls no model, so threads and rate limits only slow it.
+    "MLFLOW_GENAI_EVAL_MAX_WORKERS": "1",
+    "MLFLOW_GENAI_EVAL_MAX_SCORER_WORKERS": "1",
+    "MLFLOW_GENAI_EVAL_PREDICT_RATE_LIMIT": "0",
+    "MLFLOW_GENAI_EVAL_SCORER_RATE_LIMIT": "0",
+}
+
 
 def mlflow(bench, first, second):
     """Each side runs once, so the rescore needs no copy of the store."""
     side = partial(bench.peer, "MLflow", SCRIPTS / "mlflow_side.py", once=True)
-    for limit in ("SPAN_BATCH", "QUEUE"):  # At their defaults it drops traces, and is slower.
-        bench.variables[f"MLFLOW_ASYNC_TRACE_LOGGING_MAX_{limit}_SIZE"] = "100000"
+    bench.variables |= MLFLOW_TUNED
     size = partial(on_disk, bench.folder("MLflow"))
     return side("run", first[0], work=first, after=size), side("rescore", work=second)
 
@@ -72,7 +82,8 @@ def others(bench):
     method = (
         f"{trials:,} trials of the workload. Each peer runs once. MLflow logs a trace a trial, in "
         "large batches, to its default SQLite store, and stores no grade until a code scorer "
-        "rescores the traces. promptfoo's provider returns transcripts that were made beforehand. "
-        "It re-grades them with `--model-outputs`, and their export from its store is not timed."
+        "rescores the traces, on one thread and with no rate limit. promptfoo's provider returns "
+        "transcripts that were made beforehand. It re-grades them with `--model-outputs`, and "
+        "their export from its store is not timed."
     )
     return Section("MLflow and promptfoo", [], [method, costs_table(costs, trials)])
