@@ -4,7 +4,7 @@ import gc
 import sys
 from io import TextIOWrapper
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -34,7 +34,15 @@ from evalledger.cli.sharing import pull, push
 from evalledger.cli.suite import suite
 from evalledger.cli.viewer.command import view
 
+T = TypeVar("T")
+
 _by_tag = click.option("--by-tag", is_flag=True, help="Also give the figures of each tag.")
+
+
+def _at_rest(twin: T) -> T:
+    """For one that will load users' code: no later collection searches what has been imported."""
+    gc.freeze()
+    return twin
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -90,7 +98,7 @@ def run(graders: tuple[str, ...], **options: Any) -> Output:
     What is left out comes from evalledger.toml. Exits 3 at --max-cost, and 1 if live tools no
     longer answer as recorded.
     """
-    result = api.run(graders=graders or None, progress=sys.stderr.isatty(), **options)
+    result = _at_rest(api.run)(graders=graders or None, progress=sys.stderr.isatty(), **options)
     code = INCONCLUSIVE if result.stopped else FAILED if result.changed_answers else DONE
     return Output(result, text.report(result), code)
 
@@ -144,7 +152,7 @@ def import_(**options: Any) -> Output:
 @printed
 def rescore(**options: Any) -> Output:
     """Grade stored trajectories, without running the agent."""
-    result = api.rescore(progress=sys.stderr.isatty(), **options)
+    result = _at_rest(api.rescore)(progress=sys.stderr.isatty(), **options)
     return Output(result, chain(text.rescored(result), audit_text.changes(result)))
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 LOST = "Its worker process died each time: it crashed, was killed or ran out of memory."
 _POLL_S = 0.05
 _MOST_ITEMS = 512  # In a chunk.
-_MOST_BYTES = 2**21  # To and fro, for a chunk of several.
+_MOST_BYTES = 2**22  # To and fro, for a chunk of several.
 _BYTES_A_SECOND = 5e8  # That go to a fork or come back.
 
 

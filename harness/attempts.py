@@ -35,6 +35,12 @@ def _quietly(chores: Chores[None]) -> Chores[None]:
         yield from chores
 
 
+def _wind_up(play: Play, live: Live | None, problems: list[Exception | None]) -> Chores[None]:
+    if live and play.was_completed:
+        yield from _quietly(live.take_last_snapshot())
+    problems.append((yield from play.session.wind_up()))
+
+
 class Attempts:
     def __init__(self, run: Run, plan: Plan, supplies: Supplies) -> None:
         self._run, self._plan, self._config, self._supplies = run, plan, plan.config, supplies
@@ -112,24 +118,19 @@ class Attempts:
         self._open.add(session)
         play = Play(self._config, job, session, copied(job.task.input))
         problems: list[Exception | None] = []
-
-        def wind_up(live: Live | None) -> Chores[None]:
-            if live and play.was_completed:
-                yield from _quietly(live.take_last_snapshot())
-            problems.append((yield from session.wind_up()))
-
         if live is session.source and live.environment:
             yield _quietly(live.set_up())
         if not session.closed:
             yield play
         if session.cleanups:
-            yield wind_up(live)
+            yield _wind_up(play, live, problems)
         self._open.discard(session)
         played = play.result()
         played.stops_run = problems[0] if problems else None
         if session.retrace:
             self._hold_to_its_way(session.retrace, played)
         self._check(session, played)
+        session.steps = []  # The session itself is in cycles, and waits for the collector.
         return session, played
 
     def _hold_to_its_way(self, retrace: Retrace, played: Played) -> None:

@@ -1,6 +1,5 @@
 """One run: every task k times, each finished trial stored before it is reported."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -15,7 +14,7 @@ from evalledger.harness.plan import Plan
 from evalledger.harness.player import Parcel, errand_of, recipe_of, stage
 from evalledger.harness.supplies import LedgerSupplies
 from evalledger.harness.trials import Job, Played, trial_seed
-from evalledger.harness.workers import BATCH, Finished
+from evalledger.harness.workers import Finished
 from evalledger.ledger.batches import Batch
 from evalledger.ledger.events import ConfigExtended, ModelAnswered
 from evalledger.ledger.runs import Run, suite_of
@@ -23,8 +22,6 @@ from evalledger.ledger.secrets import scrubber
 from evalledger.ledger.steps import Transcript
 from evalledger.ledger.store import Ledger
 from evalledger.replay.tools import is_async
-
-_LINGER_S = 0.04  # Between the commits of a long run, each of which costs as much as a few trials.
 
 
 class Runner:
@@ -85,13 +82,10 @@ class Runner:
         return 1 if plan.shares_a_world and not takes_turns else plan.concurrency
 
     def _play_here(self, jobs: Iterable[Job]) -> None:
-        long_from = time.monotonic() + 10 * _LINGER_S
         with ExitStack() as signals, stage(self._plan, self._attempts) as workers:
             signals.enter_context(interruptible(workers.stopping.set))
             for finished in workers.batches(jobs, min(self._concurrency(), max(self._ahead, 1))):
                 self._commit(finished)
-                if time.monotonic() > long_from and self._ahead > BATCH > len(finished):
-                    workers.stopping.wait(_LINGER_S)
 
     def _lost(self, job: Job) -> Finished:
         played = Played(job, "errored", Transcript(), LOST, None)

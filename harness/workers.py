@@ -16,6 +16,7 @@ from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
 _POLL_S = 0.05
+_LINGER_S = 0.04  # Waking the caller costs as much as half a trial, and a commit as several.
 _GRACE_S = 0.5
 _SLOW_S = 0.02  # A trial that takes this long is taken to be waiting for something.
 
@@ -43,14 +44,19 @@ class Workers:
         self.stopping = threading.Event()
         self._function, self._script = function, script
         self._queue: Queue[Finished | BaseException | None] = Queue(BATCH)
+        self._is_due = threading.Event()  # The caller should linger no more.
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
 
     def _put(self, item: Finished | BaseException | None) -> None:
         while not self.stopping.is_set():
-            with suppress(Full):
-                return self._queue.put(item, timeout=_POLL_S)
-        return None
+            try:
+                self._queue.put(item, timeout=_POLL_S)
+            except Full:
+                continue
+            if type(item) is not Finished or self._queue.full():
+                self._is_due.set()
+            return
 
     def _turns(self) -> Iterator[Turn]:
         while not self.stopping.is_set():
@@ -148,7 +154,10 @@ class Workers:
                 stopped, items = self.stopping.is_set(), []
                 with suppress(Empty):
                     items.append(self._queue.get(timeout=_SLOW_S if spare else _POLL_S))
-                    while len(items) < BATCH:
+                    if type(items[0]) is Finished:
+                        self._is_due.wait(_SLOW_S if spare else _LINGER_S)
+                    self._is_due.clear()
+                    while len(items) <= BATCH:
                         items.append(self._queue.get_nowait())
                 # While one thread keeps the interpreter busy, more would only fight for it.
                 began, clocks = clocks, (time.monotonic(), time.process_time())
