@@ -107,6 +107,7 @@ class Scoring:
         self._court = court
         self._code = fingerprint(ledger, grader)
         self._kept_back: dict[str, Result] = {}
+        self._cached: dict[str, VerdictRow] = {}  # By subject.
         self._asked_a_judge = False
         self._defined: Definition | None = None  # The last that it stored.
         self._closing, self._grading = ExitStack(), None
@@ -143,7 +144,7 @@ class Scoring:
     def _score_run(self, run: Run, definition: Definition, counts: Counts, later: int) -> None:
         ledger, version = self._ledger, definition.hash
         completed, held, due = work_on(ledger, run, version, self._sample)
-        tasks, subjects, cached = subjects_of(ledger, run, version, due)
+        tasks, subjects, cached = subjects_of(ledger, run, version, due, self._cached)
         pending = [Pending(trial, cached[s], s) for trial, s in subjects.items() if s in cached]
         counts.cached += len(completed) - len(due) + len(pending)
         pending += [Pending(trial.id, _NO_TRAJECTORY) for trial in due if not trial.transcript]

@@ -37,11 +37,20 @@ def work_on(ledger: Ledger, run: Run, version: str, sample: Sample) -> Work:
     return Work(completed, held, due)
 
 
-def subjects_of(ledger: Ledger, run: Run, version: str, due: list[TrialRow]) -> Subjects:
+def subjects_of(
+    ledger: Ledger,
+    run: Run,
+    version: str,
+    due: list[TrialRow],
+    known: dict[str, VerdictRow] | None = None,
+) -> Subjects:
+    """It adds to what is `known`, so that runs of equal trials do not each search the others."""
+    cached = {} if known is None else known
     tasks = suite_of(ledger, run) if due else {}
     subjects = {
         t.id: digest(encode([version, t.transcript, tasks[t.task_id].blob, run.started.tools]))
         for t in due
         if t.transcript
     }
-    return Subjects(tasks, subjects, cached_verdicts(ledger, set(subjects.values())))
+    cached |= cached_verdicts(ledger, {s for s in subjects.values() if s not in cached})
+    return Subjects(tasks, subjects, cached)

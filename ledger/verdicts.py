@@ -117,21 +117,17 @@ def begin_scoring(
         )
 
 
-def _settled(ledger: Ledger, key: str, *where: sa.ColumnElement[bool]) -> dict[str, VerdictRow]:
-    """The first real verdict stands. Until there is one, the latest failure to grade does."""
-    c = tables.verdicts.c
-    query = sa.select(c[key], c.status, c.score, c.reason).where(*where).order_by(c.at, c.id)
-    settled: dict[str, VerdictRow] = {}
-    for name, status, score, reason in ledger.rows(query):
-        if name not in settled or settled[name].status == "ungraded":
-            settled[name] = VerdictRow(status, score, reason)
-    return settled
-
-
 def verdicts_of(ledger: Ledger, run_id: str, version: str) -> dict[str, VerdictRow]:
-    """The grader's own, by trial id."""
+    """The grader's own, by trial id. The first real verdict stands. Until there is one, the latest
+    failure to grade does."""
     c = tables.verdicts.c
-    return _settled(ledger, "trial", c.run == run_id, c.grader_version == version)
+    query = sa.select(c.trial, c.status, c.score, c.reason).order_by(c.at, c.id)
+    query = query.where(c.run == run_id, c.grader_version == version)
+    settled: dict[str, VerdictRow] = {}
+    for trial, status, score, reason in ledger.rows(query):
+        if trial not in settled or settled[trial].status == "ungraded":
+            settled[trial] = VerdictRow(status, score, reason)
+    return settled
 
 
 def _required(ledger: Ledger, version: str) -> list[GraderRef]:
@@ -151,12 +147,17 @@ def standing_verdicts(ledger: Ledger, run_id: str, grader: GraderRef) -> dict[st
 
 
 def cached_verdicts(ledger: Ledger, subjects: Iterable[str]) -> dict[str, VerdictRow]:
-    """Real verdicts, from any run, by the hash of the grader version and all that it saw."""
+    """The first real verdict, from any run, by the hash of the grader version and all that it saw.
+    Each run that met a subject again holds a copy, and the database folds those."""
     c = tables.verdicts.c
-    cached: dict[str, VerdictRow] = {}
-    for chunk in chunks(subjects):
-        cached |= _settled(ledger, "subject", c.subject.in_(chunk), c.status != "ungraded")
-    return cached
+    said = c.subject, c.status, c.score, c.reason
+    query = sa.select(*said).where(c.subject.in_(sa.bindparam("asked")), c.status != "ungraded")
+    query = query.group_by(*said).order_by(sa.func.min(c.at).desc(), sa.func.min(c.id).desc())
+    return {
+        subject: VerdictRow(*verdict)
+        for chunk in chunks(subjects)
+        for subject, *verdict in ledger.rows(query.params(asked=chunk))
+    }
 
 
 def _reads_tags(ledger: Ledger, version: str) -> bool:
