@@ -1,19 +1,20 @@
 """What a trial owns, its state and its working folder, as part of a recording."""
 
-import marshal
+import pickle
 import shutil
 from collections.abc import Container
 from copy import deepcopy
 from functools import reduce
+from io import BytesIO
 from operator import getitem
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec import Raw
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.values import canonical_json, decode, dumps, encode, is_packed
+from evalledger.ledger.values import canonical_json, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
 from evalledger.replay.patches import Patch, apply_patch, make_patch
 
@@ -49,12 +50,21 @@ def _find(value: Any, route: Route, wanted: Container[int] | None, found: Routes
     return found
 
 
+class _BuiltInsOnly(pickle.Pickler):
+    def reducer_override(self, value: Any) -> NoReturn:
+        raise ValueError
+
+
 def _image(value: Any) -> bytes | None:
-    """Bytes that differ for any two values of built-in types. None for other types."""
+    """Bytes that differ for any two values of built-in types. None for other types, and for a
+    value that contains itself, on which marshal would never end."""
+    pickler = _BuiltInsOnly(image := BytesIO())
+    pickler.fast = True  # It keeps no note of each object.
     try:
-        return marshal.dumps(value, 2)  # From version 3, they also depend on who holds the value.
-    except ValueError:
+        pickler.dump(value)
+    except (ValueError, RecursionError):
         return None
+    return image.getvalue()
 
 
 class Belongings:
@@ -64,7 +74,7 @@ class Belongings:
         self._secrets = secrets
         self._lock = Lock()
         self._hashed: tuple[Snapshot, str | None] = (EMPTY, None)
-        self._plain: tuple[bytes | None, bytes] = None, b""  # The image and JSON of a past state.
+        self._seen = b"", b""  # The image and JSON of a past state.
 
     def open_folder(self) -> Folder:
         with self._lock:
@@ -89,10 +99,9 @@ class Belongings:
         """Most calls leave the state as it was, and its image shows that many times faster."""
         if (image := _image(self.state)) is None:
             return dumps(self.state)
-        last, data = self._plain
-        if image != last and not is_packed(data := dumps(self.state)):
-            # A parallel call may have changed the state between the two readings.
-            self._plain = (image if _image(self.state) == image else None), data
+        last, data = self._seen
+        if image != last:  # Read from the image, which no parallel call can change meanwhile.
+            self._seen = image, (data := dumps(pickle.loads(image)))
         return data
 
     def snapshot(self) -> Snapshot:

@@ -281,6 +281,30 @@ def test_a_snapshot_sees_a_change_of_type_alone():
         assert owned.snapshot().state == dumps({"x": value})
 
 
+def test_a_state_that_contains_itself_twice_is_refused_at_once():
+    tree = {"children": []}
+    tree["children"] += [{"parent": tree}, {"parent": tree}]
+
+    with pytest.raises(InputError, match="contains itself"):
+        Belongings(tree, TrialSecrets(scrubber())).snapshot()
+
+
+def test_a_change_that_is_undone_during_a_snapshot_leaves_no_trace(monkeypatch):
+    owned = Belongings({"busy": False}, TrialSecrets(scrubber()))
+
+    def beside_a_parallel_call(value):
+        owned.state["busy"] = True
+        data = dumps(value)
+        owned.state["busy"] = False
+        return data
+
+    with monkeypatch.context() as patch:
+        patch.setattr("evalledger.replay.belongings.dumps", beside_a_parallel_call)
+        owned.snapshot()
+
+    assert owned.snapshot().state == b'{"busy":false}'
+
+
 ONLY_IN_SQLITE = [
     "update blobs set start = 'x'",
     "update events set type = cast(x'ff' as text) where position = 4",
