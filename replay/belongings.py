@@ -14,9 +14,9 @@ from msgspec import Raw
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.values import canonical_json, decode, dumps, encode
+from evalledger.ledger.values import canonical, canonical_json, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
-from evalledger.replay.patches import Patch, apply_patch, make_patch
+from evalledger.replay.patches import Patch, apply_patch, make_patch, patched
 
 Route = list[str | int]
 Routes = list[tuple[int, Route]]  # Each after the address of what it leads to.
@@ -130,11 +130,22 @@ class Belongings:
         files = self.folder.changes(before.files, after.files) if self.folder else []
         return changes_to("state", before.state, after.state) + files
 
-    def apply(self, patch: Patch, arguments: dict[str, Any]) -> None:
+    def apply(self, patch: Patch, arguments: dict[str, Any]) -> bool:
+        """False if it spoilt the state. Changes are made in place, which is wrong for an object
+        that is held twice and was replaced in one place only."""
         if files := [change for change in patch if change[0][0] == "files"]:
             self.open_folder().apply(files)
         values = [change for change in patch if change[0][0] != "files"]
+        own = [change for change in values if change[0][0] == "state"]
+        before = self._encoded() if own else b"{}"
         apply_patch({"state": self.state, "arguments": arguments}, values)
+        if not own:
+            return True
+        wanted, made = patched({"state": decode(before)}, own)["state"], decode(self._encoded())
+        if wanted == made or canonical(wanted) == canonical(made):
+            return True
+        found = _find(self.state, [], None, [])
+        return len(dict(found)) == len(found)
 
     def shared_with(self, result: Any) -> list[list[Route]]:
         """[route in the result, route in the state] of each object that is in both: whoever

@@ -204,8 +204,14 @@ class Replay(Source):
             if patch := change.call.changes:
                 own = ignored if change is entry else self._own_ignored.get(change.after or "", {})
                 self._in_state += written_to_state(patch, self._foreign(change, own))
+                revealed = decode(self._reveal(encode(patch)))
                 try:
-                    self._session.owned.apply(decode(self._reveal(encode(patch))), call.arguments)
+                    if not self._session.owned.apply(revealed, call.arguments):
+                        raise Spoilt(
+                            f"trial.state holds one object in two places, and {change.key.tool} "
+                            "replaced or moved it in one, which cannot be replayed. Keep a copy in "
+                            "one of them, or run with --tools live."
+                        )
                 except CannotRevive as reason:
                     raise Spoilt(_why(reason, call.name)) from None
                 for name, context in call.contexts.items():

@@ -287,6 +287,32 @@ def test_a_recorded_change_of_state_is_seen_by_local_tools(project):
     assert project.outputs() == [[5, [5]]]
 
 
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_object_held_twice_is_never_replayed_into_a_wrong_state(project, in_place):
+    @tool
+    def empty_cart(trial):
+        if in_place:
+            trial.state["cart"].clear()
+        else:
+            trial.state["cart"] = []
+
+    def agent(trial):
+        trial.state["ordered"] = trial.state["cart"]
+        empty_cart(trial)
+        return trial.state["ordered"]
+
+    project.suite(state={"cart": ["apple"]})
+    project.record(agent)
+    assert project.outputs() == [[] if in_place else ["apple"]]
+
+    project.run(agent)
+
+    if in_place:
+        assert project.outputs() == [[]]
+    else:
+        assert project.outputs() == [None] and "in two places" in cause(project)
+
+
 def test_a_change_to_an_argument_is_replayed(project):
     @tool
     def fill(basket):
