@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from evalledger.api.settings import FILE_NAME, read_settings
 from evalledger.harness.suite_files import SuiteFiles
@@ -51,9 +52,13 @@ def _workflow(project: Path, bucket: str | None) -> dict[str, str]:
 
 def _requirement() -> str | None:
     """This very evalledger, by the URL that it came from, if another machine can reach that.
-    Never by name alone, which a public index may give to someone else's package."""
+    Never by name alone, which a public index may give to someone else's package, and never by a
+    URL with a query or a login, where a token may be: the file is for committing."""
     source = json.loads(distribution("evalledger").read_text("direct_url.json") or "null")
-    if source is None or source["url"].startswith("file:"):
+    if source is None:
+        return None
+    parts = urlsplit(source["url"])
+    if parts.scheme == "file" or parts.query or parts.netloc.rpartition("@")[0] not in ("", "git"):
         return None
     vcs = source.get("vcs_info")
     url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
