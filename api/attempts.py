@@ -65,10 +65,14 @@ def _others(store: Ledger, run: Run) -> list[Run]:
 
 
 def baseline_runs(store: Ledger, named: Run) -> list[Run]:
-    """With the other runs of its config, unless other model snapshots answered those."""
-    own, others = snapshots_of(store, named.id), _others(store, named)
-    registered = _jobs(store, others)
-    others = [run for run in others if run.id not in registered or trials_of(store, run)]
+    """With the other runs of its config, unless other model snapshots answered those, or they
+    were refused or killed before their first trial."""
+    own, c = snapshots_of(store, named.id), tables.trials.c
+    others = [
+        run
+        for run in _others(store, named)
+        if store.rows(sa.select(c.id).where(c.run == run.id).limit(1))
+    ]
     return [
         named,
         *(r for r in others if not snapshot_changes("", own, "", snapshots_of(store, r.id))),

@@ -107,7 +107,8 @@ class FullTier:
     def _complete_baseline(self, baseline: Scores) -> Scores:
         store, plan = self._store, self._plan
         errored = {trial.task_id for trial in baseline.trials if trial.outcome == "errored"}
-        has = as_in(baseline, self._wanted).tasks
+        # A run that was cut short has tasks that it never played.
+        has = {trial.task_id for trial in as_in(baseline, self._wanted).trials}
         lacking = [t for t in plan.tasks if t.id in errored or t.id not in has]
         missed = []
         if plan.on_miss == "live" and has_misses(baseline):
