@@ -35,7 +35,6 @@ def read(document: Document, reading: Reading) -> Iterator[Pair]:
         if is_empty:
             reading.skipped["records with no spans"] += 1
     yield from ()
-    yield from ()
 
 
 def _said(turns: list[Turn], role: str, span: Span, attribute: str) -> list[Message]:
