@@ -21,15 +21,23 @@ from evalledger.api.flips import Flips, flips_of, with_luck
 from evalledger.api.settings import AsOf, Openable, Project, open_ledger
 from evalledger.ledger.events import AnswersChanged
 from evalledger.ledger.runs import Run, find_run, of_run
-from evalledger.ledger.scores import GraderRef, Scores
+from evalledger.ledger.scores import GraderRef, Scores, is_alias
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.snapshots import snapshot_notes
 from evalledger.ledger.store import Ledger, per_run
+from evalledger.ledger.tasks import Task
+from evalledger.ledger.values import loads
 from evalledger.ledger.verdicts import (
     definition_of,
     missing_examples,
     scores_of,
     under,
+)
+
+# What other tools' data sets call `expected`.
+_ANSWER_FIELDS = frozenset(
+    {"answer", "target", "ideal", "reference", "gold", "label", "solution", "output"}
+    | {"ground_truth", "expected_output", "expected_answer", "correct_answer"}
 )
 
 
@@ -44,6 +52,23 @@ def _changed_answers(store: Ledger, run: Run) -> list[Stale]:
         for answer in store.load(event.changes, list[dict[str, Any]]):
             found[event.task_id, answer["call"]] = Stale(task_id=event.task_id, **answer)
     return [found[key] for key in sorted(found)]
+
+
+def _nothing_expected(store: Ledger, scores: Scores) -> list[str]:
+    """A note, if no trial has scored and the suite has its answers under another name."""
+    if not scores.verdicts or any(score for _, score in scores.graded()):
+        return []
+    found: set[str] = set()
+    for data in store.payloads(t.blob for t in scores.tasks.values() if not is_alias(t.id)):
+        task = loads(data, Task)
+        if task.expected is not None:
+            return []
+        found.update(name for name in task.metadata if name.strip().casefold() in _ANSWER_FIELDS)
+    return [
+        f"No trial passed, and no task has an `expected`, so `t.task.expected` is None. Rename "
+        f"`{name}` to `expected` in the suite, or have the grader read `t.task.metadata[{name!r}]`."
+        for name in sorted(found)[:1]
+    ]
 
 
 def summary_of(store: Ledger, scores: Scores) -> Report:
@@ -72,7 +97,7 @@ def report_on(
         summary_of(store, scores),
         members=members,
         examples=missing_examples(store, scores),
-        notes=snapshot_notes(store, run),
+        notes=[*snapshot_notes(store, run), *_nothing_expected(store, scores)],
         changed_answers=_changed_answers(store, run),
         by_tag=rates_by_tag(scores) if by_tag else None,
         by_task=means_by_task(scores) if tasks else None,

@@ -100,6 +100,42 @@ def test_a_comment_says_that_it_lists_only_some_regressions(desk):
     assert "12 regressed" in comment and "Up to 10 of each are listed." in comment
 
 
+@pytest.mark.parametrize("refused_at", ["t0", "t6"])
+def test_a_refused_run_hides_no_task_that_the_baseline_lacks(desk, refused_at):
+    late = "tool(lambda: None, name='note', effect='write')()"  # Unknown until it is called.
+    writes = f"    if trial.input == {refused_at!r}:\n        {late}\n"
+    desk.edit("desk.py", "    return look", f"{writes}    return look")
+    commit(".")
+    live = {"tools": "live", "allow_live_writes": True}
+    evalledger.baseline_promote(**live)
+    desk.suite(14, expected="found")
+    with pytest.raises(InputError):
+        evalledger.run(tools="live", name="refused", concurrency=1)
+    desk.edit("desk.py", 'SHELF = "a"', 'SHELF = "b"')
+
+    result = evalledger.ci(**live)
+
+    assert "refused" in [run.name for run in evalledger.runs()]
+    assert (result.tasks, "refused" in result.baseline_runs) == (14, refused_at != "t0")
+
+
+@pytest.mark.parametrize(
+    ("columns", "reads", "is_noted"),
+    [
+        ("Answer,note", "expected", True),
+        ("target,note", "metadata['target']", False),
+        ("answer,expected", "expected", False),
+    ],
+)
+def test_a_run_that_fails_for_want_of_an_expected_column_says_so(desk, columns, reads, is_noted):
+    desk.write("suite.csv", f"id,input,{columns}\na,x,found,other\nb,y,found,other\n")
+    desk.edit("checks.py", "expected", reads)
+
+    notes = evalledger.run("suite.csv", tools="live").notes
+
+    assert ["Rename `Answer` to `expected`" in note for note in notes] == [True] * is_noted
+
+
 def test_a_grader_that_the_settings_still_name_points_to_them(desk):
     desk.edit("checks.py", "def right", "def ok")
 
@@ -129,7 +165,14 @@ def test_adding_a_workflow_lists_what_its_first_run_would_lack(desk):
             {"url": "https://example.com/e.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
             "evalledger @ git+https://example.com/e.git@abc",
         ),
+        (
+            {"url": "ssh://git@example.com/e.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "evalledger @ git+ssh://git@example.com/e.git@abc",
+        ),
         ({"url": "file:///home/me/e.whl", "archive_info": {}}, None),
+        ({"url": "https://example.com/e.whl?private_token=hush", "archive_info": {}}, None),
+        ({"url": "https://hush@example.com/e.whl", "archive_info": {}}, None),
+        ({"url": "https://git:hush@example.com/e.whl", "archive_info": {}}, None),
     ],
 )
 def test_a_new_projects_workflow_installs_evalledger_from_where_this_one_came(
@@ -141,4 +184,4 @@ def test_a_new_projects_workflow_installs_evalledger_from_where_this_one_came(
     made, listed = evalledger.init(workflow=True), Path("requirements.txt")
 
     assert (listed.read_text().strip() if listed.exists() else None) == line
-    assert bool(made.to_do) == (line is None)
+    assert bool(made.to_do) == (line is None) and "hush" not in str(made.to_do)
