@@ -16,7 +16,15 @@ from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.values import canonical, canonical_json, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
-from evalledger.replay.patches import Patch, apply_patch, make_patch, patched
+from evalledger.replay.patches import (
+    Outline,
+    Patch,
+    apply_patch,
+    make_patch,
+    outline_of,
+    patched,
+    with_replacements,
+)
 
 Route = list[str | int]
 Routes = list[tuple[int, Route]]  # Each after the address of what it leads to.
@@ -124,15 +132,23 @@ class Belongings:
             self._hashed = snapshot, None if snapshot == EMPTY else digest(canonical_json(whole))
         return self._hashed[1]
 
-    def changes(self, before: Snapshot, after: Snapshot) -> Patch:
-        if before is after:
-            return []
+    def outline(self) -> Outline:
+        return outline_of({"state": self.state})
+
+    def changes(self, before: Snapshot, after: Snapshot, outline: Outline | None = None) -> Patch:
+        """`outline` is from the same moment as `before`, and `after` is from now."""
         files = self.folder.changes(before.files, after.files) if self.folder else []
-        return changes_to("state", before.state, after.state) + files
+        if before.state == after.state:
+            return files
+        old, new = ({"state": decode(each.state)} for each in (before, after))
+        patch = make_patch(old, new)
+        if outline:
+            patch = with_replacements(patch, outline, {"state": self.state}, new)
+        return patch + files
 
     def apply(self, patch: Patch, arguments: dict[str, Any]) -> bool:
-        """False if it spoilt the state. Changes are made in place, which is wrong for an object
-        that is held twice and was replaced in one place only."""
+        """False if it spoilt the state. Where no outline told of a replacement, the change is made
+        in place, which is wrong for an object that is held twice."""
         if files := [change for change in patch if change[0][0] == "files"]:
             self.open_folder().apply(files)
         values = [change for change in patch if change[0][0] != "files"]

@@ -102,6 +102,8 @@ class Live(Source):
             session.wrote = True
         if not self._running:
             self._last = session.owned.snapshot()
+            if effect == "write" and self._records and session.owned.state:
+                call.outline = session.owned.outline()
         if self.ids:
             with self._clear_ids():
                 call.outgoing = {
@@ -174,7 +176,8 @@ class Live(Source):
         self._last, state = after, owned.hash(before)
         if state is not None and len(self._hashed) < _KEPT_SNAPSHOTS:
             self._hashed[state] = before
-        return state, owned.changes(before, after) + changes
+        outline = None if call.overlapped else call.outline
+        return state, owned.changes(before, after, outline) + changes
 
     def _obstacle(self, call: Call, result: bytes, changes: Patch) -> str | None:
         matched, _ = split_ignored(decode(call.asked), call.rules.ignore)

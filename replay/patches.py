@@ -1,7 +1,9 @@
 """What a tool did to the trial's state and to its own arguments, and doing that again."""
 
 from collections import defaultdict
-from typing import Any
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 from evalledger.ledger.diffs import ABSENT, differences
 from evalledger.ledger.values import TAG, class_name, dumps, encode, has_plain_keys, pack
@@ -14,6 +16,43 @@ def make_patch(before: Any, after: Any) -> Patch:
     changes = list(differences(before, after, spelt=encode))
     removed = [[list(path)] for path, _, new in reversed(changes) if new is ABSENT]
     return removed + [[list(path), new] for path, _, new in changes if new is not ABSENT]
+
+
+class Outline(NamedTuple):
+    """Which dict or list stood where, at some moment."""
+
+    value: Any
+    parts: dict[Any, "Outline"]
+
+
+def outline_of(value: Any) -> Outline:
+    items = list(value.items()) if type(value) is dict else enumerate(value)
+    return Outline(value, {key: outline_of(v) for key, v in items if type(v) in (dict, list)})
+
+
+def _replaced(path: list[Any], then: Outline, now: Any) -> list[Any] | None:
+    """The start of `path` that leads to another object than it did, if any does."""
+    for depth, key in enumerate(path[:-1], 1):
+        if key not in then.parts:
+            return None
+        try:
+            then, now = then.parts[key], now[key]
+        except LookupError:  # The path is into a packed value.
+            return None
+        if now is not then.value:
+            return path[:depth]
+    return None
+
+
+def with_replacements(patch: Patch, then: Outline, now: Any, packed: Any) -> Patch:
+    """An object that took another's place is given whole, from `now` as `packed`. To change the old
+    one into it would mislead whoever still holds that."""
+    changes: dict[tuple[Any, ...], list[Any]] = {}
+    for change in patch:
+        if (path := _replaced(change[0], then, now)) is not None:
+            change = [path, reduce(getitem, path, packed)]
+        changes[tuple(change[0])] = change
+    return list(changes.values())
 
 
 def _patch_packed(data: Any, path: list[Any], value: list[Any]) -> None:
@@ -67,7 +106,7 @@ def _applied(live: Any, patch: Patch) -> Any:
         parts[key].append([rest, *value])
     for key, part in parts.items():
         rest, *value = part[0]
-        if rest or (value and (key in live if is_dict else key < len(live))):
+        if rest:
             live[key] = _applied(live[key], part)
         else:
             _patch_packed(live, [key], [revive(new) for new in value])

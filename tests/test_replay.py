@@ -287,30 +287,53 @@ def test_a_recorded_change_of_state_is_seen_by_local_tools(project):
     assert project.outputs() == [[5, [5]]]
 
 
-@pytest.mark.parametrize("in_place", [True, False])
-def test_an_object_held_twice_is_never_replayed_into_a_wrong_state(project, in_place):
+@pytest.mark.parametrize(("kind", "in_place"), [(list, True), (list, False), (set, False)])
+def test_an_object_held_twice_is_never_replayed_into_a_wrong_state(project, kind, in_place):
     @tool
     def empty_cart(trial):
         if in_place:
             trial.state["cart"].clear()
         else:
-            trial.state["cart"] = []
+            trial.state["cart"] = kind()
 
     def agent(trial):
-        trial.state["ordered"] = trial.state["cart"]
+        trial.state["ordered"] = trial.state["cart"] = kind(["apple"])
         empty_cart(trial)
-        return trial.state["ordered"]
+        return list(trial.state["ordered"])
 
-    project.suite(state={"cart": ["apple"]})
     project.record(agent)
-    assert project.outputs() == [[] if in_place else ["apple"]]
+    live = project.outputs()
+    assert live == [[] if in_place else ["apple"]]
 
     project.run(agent)
 
-    if in_place:
-        assert project.outputs() == [[]]
+    if kind is list:
+        assert project.outputs() == live
     else:
         assert project.outputs() == [None] and "in two places" in cause(project)
+
+
+def test_what_the_agent_holds_stays_as_it_was_when_a_tool_takes_it_out_of_the_state(project):
+    @tool
+    def serve(trial):
+        trial.state["queue"].pop(0)
+        trial.state["desk"] = {"busy": True}
+        trial.state["log"]["served"] += 1
+
+    def agent(trial):
+        held = [trial.state["queue"][0], trial.state["desk"], trial.state["log"]]
+        serve(trial)
+        return [held, trial.state]
+
+    queue = [{"id": 1}, {"id": 2}]
+    project.suite(state={"queue": queue, "desk": {"busy": False}, "log": {"served": 0}})
+    project.record(agent)
+    live = project.outputs()
+    assert live[0][0] == [{"id": 1}, {"busy": False}, {"served": 1}]
+
+    project.run(agent)
+
+    assert project.outputs() == live
 
 
 def test_a_change_to_an_argument_is_replayed(project):
