@@ -96,7 +96,7 @@ class Grading:
     ) -> None:
         self._execution, self._grader, self._code, self._closing = execution, grader, code, closing
         self._own_s = 0.0  # In the grader. Reading and storing stay with the driver in any case.
-        self._probe = Probe(lambda: self._own_s)
+        self._probe = Probe(lambda: self._own_s / 2)  # Shipping trials costs about half the gain.
         self._is_undecided = execution.may_fork or execution.is_chosen
         self._spread: Spread[Stored] | None = None
 
