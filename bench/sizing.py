@@ -1,4 +1,4 @@
-"""What a trial costs to keep, and so what 100 million cost. Prints the table of docs/teams.md.
+"""What a trial costs to keep, and so what 100 million cost. Prints a table of docs/speed.md.
 
 Usage: python bench/sizing.py [TRIALS]
 
