@@ -32,7 +32,6 @@ from evalledger.graders.rescoring import name_of
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.formats.label_files import pass_or_fail, read_labels
 from evalledger.ledger.labels import Item, Labels, add_labels, labels_of, use
-from evalledger.ledger.lookups import texts
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
@@ -96,7 +95,7 @@ def _on_trials(
     if isinstance(grader, Grader):
         grader = score_runs(store, court, runs, [grader], False, set(trials))[0]
     verdicts = {t: v for r in runs for t, v in verdicts_of(store, r.id, grader.version).items()}
-    reasons = texts(store, (v.reason for t in trials if (v := verdicts.get(t))))
+    reasons = store.texts(v.reason for t in trials if (v := verdicts.get(t)))
     return grader, [
         Said(
             None if v.score is None else pass_or_fail(v.score),

@@ -10,10 +10,10 @@ from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef, screen_name
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import (
-    definition_of,
     find_grader,
     graders_of,
     has_scored,
+    members_of,
     own_grader,
 )
 
@@ -57,9 +57,8 @@ def judging_for(
 
 
 def member_versions(store: Ledger, grader: GraderRef) -> dict[str, str]:
-    """By name. A grader that is no combination is its own one member."""
-    members = definition_of(store, grader.version).members
-    return {member.name: member.version for member in members} or {grader.name: grader.version}
+    """By name."""
+    return {member.name: member.version for member in members_of(store, grader)}
 
 
 def not_scored(store: Ledger, grader: GraderRef | None, run: Run, *others: Run) -> InputError:

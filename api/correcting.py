@@ -13,8 +13,14 @@ from evalledger.ledger.authors import Authored, author
 from evalledger.ledger.corrections import corrections_in, standing_corrections
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import TYPE_NAMES, CorrectionMade, CorrectionRevoked
-from evalledger.ledger.lookups import texts, trial_events
-from evalledger.ledger.runs import Run, find_run, select_runs, timestamp, trials_of_task
+from evalledger.ledger.runs import (
+    Run,
+    find_run,
+    select_runs,
+    timestamp,
+    trial_events,
+    trials_of_task,
+)
 from evalledger.ledger.scores import GraderRef, TrialRow
 from evalledger.ledger.sealing import Sealed, Seals
 from evalledger.ledger.store import Ledger, Written
@@ -48,7 +54,7 @@ def corrections_of(
     wanted = (each for each in held.made if trial_ids is None or each.event.trial in trial_ids)
     made = [each for each in wanted if not seals.hides(each.event)]
     trials = trial_events(store, {each.event.trial for each in made})
-    reasons = texts(store, (each.event.reason for each in made))
+    reasons = store.texts(each.event.reason for each in made)
     standing = {each.id for each in held.standing().values()}
     verdicts, by = cache(partial(verdicts_of, store, run.id)), cache(partial(author, store))
     latest = cache(lambda name: find_grader(store, name, run).version)

@@ -11,7 +11,7 @@ from evalledger.ledger import tables
 from evalledger.ledger.erasure import erased_tasks, purge, record
 from evalledger.ledger.erasure_scope import Scope, Spot, TaskKey
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.runs import Run, find_run, run_starts, suite_of, trials_of_task
+from evalledger.ledger.runs import Run, find_run, run_names, run_starts, suite_of, trials_of_task
 from evalledger.ledger.scores import alias
 from evalledger.ledger.sealing import Seals
 from evalledger.ledger.store import Ledger
@@ -36,12 +36,8 @@ class Erasure(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def _names(store: Ledger) -> dict[str, str]:
-    return dict(store.rows(sa.select(tables.runs.c.id, tables.runs.c.name)))
-
-
 def _named(store: Ledger, found: Iterable[tuple[str, str, int | None, str]]) -> list[Affected]:
-    names, seals = _names(store), Seals(store)
+    names, seals = run_names(store), Seals(store)
     listed = (
         Affected(names[run], alias(task) if task in seals.in_run(run) else task, index, what)
         for run, task, index, what in found
@@ -107,7 +103,7 @@ def erase(
         result = Erasure(
             dry_run=dry_run,
             trials=len(own),
-            runs=sorted({name for run, name in _names(store).items() if run in touched}),
+            runs=sorted({name for run, name in run_names(store).items() if run in touched}),
             task=bool(keys),
             payloads=len(new),
             shared=_named(store, ((*spot, what) for spot, what in shared.items())),

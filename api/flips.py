@@ -9,8 +9,7 @@ from evalledger.analysis.compare import Comparison
 from evalledger.analysis.flips import expected_flips, luck_in_words, p_value, single_flip_chance
 from evalledger.analysis.report import mean, task_means
 from evalledger.ledger import tables
-from evalledger.ledger.lookups import trial_events
-from evalledger.ledger.runs import load_run, select_runs
+from evalledger.ledger.runs import load_run, select_runs, trial_events
 from evalledger.ledger.scores import Scores, by_task, is_alias
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import Reasons, scores_of

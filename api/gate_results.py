@@ -15,8 +15,7 @@ from evalledger.api.policies import Override
 from evalledger.ledger import baselines
 from evalledger.ledger.events import Decision
 from evalledger.ledger.log import steps_of
-from evalledger.ledger.lookups import trial_events
-from evalledger.ledger.runs import load_run
+from evalledger.ledger.runs import load_run, trial_events
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.verdicts import has_scored, scores_of
 

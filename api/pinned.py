@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from evalledger.analysis.agreement import MIN_KAPPA, MIN_LABELS
 from evalledger.api.attempts import candidate_runs
-from evalledger.api.policies import Overrides, deciders, members_of
+from evalledger.api.policies import Overrides, deciders
 from evalledger.graders.combine import combination
 from evalledger.ledger import tables
 from evalledger.ledger.definitions import Definition
@@ -21,7 +21,7 @@ from evalledger.ledger.pins import latest_pin, pins_of
 from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import Ledger
-from evalledger.ledger.verdicts import definition_of, definitions, has_scored
+from evalledger.ledger.verdicts import definition_of, definitions, has_scored, members_of
 
 if TYPE_CHECKING:  # A gate on stored runs loads no judge and no harness.
     from evalledger.graders.grader import Grader

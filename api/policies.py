@@ -14,7 +14,7 @@ from evalledger.ledger.runs import Run, of_any_run, timestamp
 from evalledger.ledger.scores import GraderRef
 from evalledger.ledger.store import F, Ledger, Written
 from evalledger.ledger.values import value_hash
-from evalledger.ledger.verdicts import definition_of
+from evalledger.ledger.verdicts import members_of
 
 What = Literal["policy", "dropped tasks", "unpinned grader", "inconclusive"]
 
@@ -93,11 +93,6 @@ def failures_before(store: Ledger, baseline: Run, attempts: Sequence[Run]) -> li
         )
     failed = (event for *_, event in found if event.policy and event.decision != "ship")
     return [store.load(event.details, Failed) for event in failed]
-
-
-def members_of(store: Ledger, grader: GraderRef) -> list[Member]:
-    """A grader that is no combination is its own one member."""
-    return definition_of(store, grader.version).members or [Member(grader.name, grader.version)]
 
 
 def deciders(store: Ledger, grader: GraderRef) -> list[Member]:

@@ -15,7 +15,7 @@ from evalledger.api.code import as_list
 from evalledger.api.progress import progress_bar
 from evalledger.api.recordings import Suite, config_of, last_recorder, tasks_of
 from evalledger.api.settings import Location, Project
-from evalledger.api.shelves import aged_by_task, folders
+from evalledger.api.shelves import folders
 from evalledger.harness.checking import Check
 from evalledger.harness.freshness import freshness
 from evalledger.harness.trials import Job, trial_seed
@@ -27,7 +27,7 @@ from evalledger.ledger.values import dumps
 from evalledger.replay.context import guarded
 from evalledger.replay.declarations import is_route
 from evalledger.replay.http_calls import port_of
-from evalledger.replay.library import Aged, available, by_task, indexed
+from evalledger.replay.library import Aged, aged_by_task, available, by_task, indexed
 from evalledger.replay.network import Network
 
 _TIMEOUT_S = 30

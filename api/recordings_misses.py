@@ -7,10 +7,8 @@ import msgspec
 
 from evalledger.analysis.compare import natural
 from evalledger.api.settings import Openable, Project
-from evalledger.api.shelves import aged_by_task
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.lookups import texts, trial_events
-from evalledger.ledger.runs import Run, find_run, suite_of, trials_of
+from evalledger.ledger.runs import Run, causes_of, find_run, suite_of, trials_of
 from evalledger.ledger.scores import TrialRow
 from evalledger.ledger.sealing import Sealed, Seals
 from evalledger.ledger.steps import ToolCall, Transcript
@@ -18,7 +16,7 @@ from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import loads_packed
 from evalledger.replay.advice import Advice, Adviser, Case, MissGroup
 from evalledger.replay.declarations import Declarations
-from evalledger.replay.library import Tape, by_task
+from evalledger.replay.library import Tape, aged_by_task, by_task
 from evalledger.replay.rehearsal import Missed, RulesOf
 from evalledger.replay.toolbox import Rules, Toolbox
 
@@ -67,8 +65,7 @@ def _cases(
     for trial in sorted(missed, key=lambda trial: trial.index):
         trials[trial.task_id].append(trial)
     names = sorted(of_task.keys() | trials.keys(), key=natural)
-    blobs = {name: e.cause for name, e in trial_events(store, (t.id for t in missed)).items()}
-    causes = texts(store, blobs.values())
+    causes = dict(zip((trial.id for trial in missed), causes_of(store, missed), strict=True))
 
     def cases() -> Iterator[Case]:
         tasks = store.payloads(pinned[name].blob for name in names)
@@ -76,7 +73,7 @@ def _cases(
         stopped = _transcripts(store, [trial for name in names for trial in trials[name]])
         for name, task, own in zip(names, tasks, recorded, strict=True):
             misses = [
-                (Missed(trial.index, next(stopped)), causes.get(blobs[trial.id] or "", ""))
+                (Missed(trial.index, next(stopped)), causes[trial.id] or "")
                 for trial in trials[name]
             ]
             yield Case(name, task, own, misses)

@@ -1,18 +1,17 @@
 """What the ledger holds of each task's recordings. No agent is needed to read it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import sqlalchemy as sa
 
 from evalledger.analysis.compare import natural
 from evalledger.ledger import tables
 from evalledger.ledger.events import RecordingsImported
-from evalledger.ledger.runs import timestamp
+from evalledger.ledger.runs import run_names, timestamp
 from evalledger.ledger.steps import ToolCall
 from evalledger.ledger.store import Ledger
-from evalledger.replay.library import Aged, Shelf, Tape, aged, tapes_of
+from evalledger.replay.library import Aged, aged_by_task, tapes_of
 
 if TYPE_CHECKING:
     from evalledger.harness.freshness import Freshness
@@ -39,13 +38,6 @@ def folders(store: Ledger) -> dict[str, str]:
     return {each.id: store.load(each.event.folder, str) for each in imports}
 
 
-def aged_by_task(store: Ledger, tasks: Sequence[list[Tape]]) -> Iterator[list[Aged]]:
-    """As `aged` for each task's tapes in turn, without a query for each."""
-    payloads = store.payloads(tape.transcript for tapes in tasks for tape in tapes)
-    ahead = Shelf(lambda names: (next(payloads) for _ in names), {}, {})
-    return (list(aged(ahead, tapes)) for tapes in tasks)
-
-
 def listing(
     store: Ledger,
     held: dict[tuple[str, str], list[Any]],
@@ -54,7 +46,7 @@ def listing(
 ) -> list[Recorded]:
     """`held` is some or all of the shelves."""
     names = {run_id: f"folder {name}" for run_id, name in folders(store).items()}
-    names.update(store.rows(sa.select(tables.runs.c.id, tables.runs.c.name)))
+    names |= run_names(store)
     shelves, listed = sorted(held.items(), key=lambda shelf: natural(shelf[0][0])), []
     read = aged_by_task(store, [tapes_of(rows) for _, rows in shelves])
     for ((task_id, task_hash), rows), tapes in zip(shelves, read, strict=True):

@@ -15,7 +15,7 @@ from evalledger.ledger.runs import Run
 from evalledger.ledger.scores import GraderRef, combine
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
-from evalledger.ledger.verdicts import begin_scoring, define, definition_of, verdicts_of
+from evalledger.ledger.verdicts import begin_scoring, define, members_of, verdicts_of
 
 
 def name_of(grader: Grader | GraderRef) -> str:
@@ -68,7 +68,7 @@ def stored_members(ledger: Ledger, graders: Sequence[Grader | GraderRef]) -> dic
         member.name: member
         for ref in graders
         if isinstance(ref, GraderRef)
-        for member in definition_of(ledger, ref.version).members or [Member(ref.name, ref.version)]
+        for member in members_of(ledger, ref)
     }
 
 

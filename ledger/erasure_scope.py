@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cache, partial
+from functools import cache
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from evalledger.ledger import stand_ins, tables
 from evalledger.ledger.database import chunks
-from evalledger.ledger.events import TYPE_NAMES, Event, GateDecided, JurorReplied
+from evalledger.ledger.events import TYPE_NAMES, Event, GateDecided, JurorReplied, VerdictGiven
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.runs import of_any_run, run_starts
 from evalledger.ledger.store import Ledger
@@ -49,7 +49,6 @@ class Scope:
         self.tasks: set[tuple[str, str]] = set()  # By run and id: those that go with all trials.
         self.task_blobs: set[str] = set()
         self.namesakes: set[tuple[str, str]] = set()  # One id or one content, but not both.
-        self._definition = cache(partial(definition_of, ledger))
         self._trials = cache(self._trials_in)
         self._own: dict[object, list[Event]] = {}
 
@@ -88,8 +87,10 @@ class Scope:
 
     def _blobs(self, event: Event) -> dict[str, bytes]:
         """A combination's reason is made of its members' names alone."""
-        version = getattr(event, "grader_version", None)
-        if TYPE_NAMES[type(event)] == "verdict_given" and self._definition(version).members:
+        if (
+            type(event) is VerdictGiven
+            and definition_of(self._ledger, event.grader_version).members
+        ):
             return {}
         named = ((getattr(event, field), field) for field in event.blobs)
         found = {name: stand_ins.BY_FIELD.get(f, stand_ins.TEXT) for name, f in named if name}
@@ -118,7 +119,7 @@ class Scope:
         """A judge of two trials has its reply stored with only one of them."""
         c, trials = tables.replies.c, {spot[1:] for spot in self.trials.values()}
         for (version,) in self._ledger.rows(sa.select(c.grader_version).distinct()):
-            if (self._definition(version).judge or {}).get("type") == "pairwise":
+            if (definition_of(self._ledger, version).judge or {}).get("type") == "pairwise":
                 positions = sa.select(c.position).where(c.grader_version == version)
                 for event in self._events(tables.events.c.position.in_(positions)):
                     assert isinstance(event, JurorReplied)

@@ -106,6 +106,11 @@ def run_starts(ledger: Ledger) -> dict[str, RunStarted]:
     return {run: e.event for _, run, e in stored if isinstance(e.event, RunStarted)}
 
 
+def run_names(ledger: Ledger) -> dict[str, str]:
+    """Of every run, by its id."""
+    return dict(ledger.rows(sa.select(tables.runs.c.id, tables.runs.c.name)))
+
+
 def run_named(ledger: Ledger, name: str) -> Run | None:
     """Where writers that could not see each other chose one name, it means the newest run."""
     return next(select_runs(ledger, tables.runs.c.name == name), None)
@@ -136,11 +141,10 @@ def find_run(ledger: Ledger, reference: str) -> Run:
         if matches:
             ids = ", ".join(short(run.id) for run in matches)
             raise InputError(f"{reference!r} starts several run ids ({ids}). Give more of the id.")
-    names = [row.name for row in ledger.rows(sa.select(tables.runs.c.name))]
     if baselines.current(ledger, reference):
         meant = [baselines.PREFIX + reference]
     else:
-        meant = get_close_matches(reference, names, 1)
+        meant = get_close_matches(reference, run_names(ledger).values(), 1)
     close = "".join(f" Did you mean {name!r}?" for name in meant)
     raise InputError(
         f"There is no run {reference!r} in {ledger}.{close} List the runs with `evalledger runs`."
@@ -197,6 +201,15 @@ def trial_ended(ledger: Ledger, trial_id: str) -> TrialEnded:
     return envelope.event
 
 
+def trial_events(ledger: Ledger, trial_ids: Iterable[str]) -> dict[str, TrialEnded]:
+    """As `trial_ended` for each, with a query for each few hundred."""
+    return {
+        each.id: each.event
+        for chunk in chunks(trial_ids)
+        for each in ledger.in_order(tables.events.c.id.in_(chunk), TrialEnded)
+    }
+
+
 def cause_of(ledger: Ledger, trial_id: str) -> str | None:
     cause = trial_ended(ledger, trial_id).cause
     return ledger.load(cause, str) if cause else None
@@ -205,9 +218,7 @@ def cause_of(ledger: Ledger, trial_id: str) -> str | None:
 def causes_of(ledger: Ledger, trials: Iterable[TrialRow]) -> Iterator[str | None]:
     """As `cause_of` for each, in few queries. A completed trial has none."""
     for chunk in chunks(trials):
-        ids = [trial.id for trial in chunk if trial.outcome != "completed"]
-        stored = ledger.events(tables.events.c.id.in_(ids)) if ids else ()
-        ended = {trial: e.event for _, trial, e in stored if isinstance(e.event, TrialEnded)}
+        ended = trial_events(ledger, (trial.id for trial in chunk if trial.outcome != "completed"))
         texts = ledger.texts(event.cause for event in ended.values())
         yield from (texts.get(ended[t.id].cause) if t.id in ended else None for t in chunk)
 

@@ -11,7 +11,7 @@ from evalledger.ledger import tables
 from evalledger.ledger.batches import Batch
 from evalledger.ledger.corrections import overrule, recombine, standing_corrections
 from evalledger.ledger.database import chunks
-from evalledger.ledger.definitions import Definition
+from evalledger.ledger.definitions import Definition, Member
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import GraderDefined, ScoringBegan
 from evalledger.ledger.runs import Run, cause_of, suite_of, trials_of
@@ -86,6 +86,11 @@ def definition_of(ledger: Ledger, version: str) -> Definition:
     if version not in (known := ledger.definitions):
         known[version] = next(definitions(ledger, tables.graders.c.grader_version == version))
     return known[version]
+
+
+def members_of(ledger: Ledger, grader: GraderRef) -> list[Member]:
+    """A grader that is no combination is its own one member."""
+    return definition_of(ledger, grader.version).members or [Member(grader.name, grader.version)]
 
 
 def define(

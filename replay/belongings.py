@@ -65,7 +65,7 @@ class _BuiltInsOnly(pickle.Pickler):
 
 def _image(value: Any) -> bytes | None:
     """Bytes that differ for any two values of built-in types. None for other types, and for a
-    value that contains itself, on which marshal would never end."""
+    value that contains itself."""
     pickler = _BuiltInsOnly(image := BytesIO())
     pickler.fast = True  # It keeps no note of each object.
     try:

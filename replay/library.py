@@ -1,7 +1,7 @@
 """The recordings that a run has pinned, loaded one task at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
@@ -81,11 +81,22 @@ def by_task(tapes: Iterable[Tape]) -> dict[str, list[Tape]]:
     return found
 
 
+def _aged(tapes: list[Tape], payloads: Iterator[bytes]) -> Iterator[Aged]:
+    ages: dict[str, int] = {}
+    for tape in tapes:
+        transcript = loads_packed(next(payloads), Transcript)
+        yield Aged(ages.setdefault(tape.run, len(ages)), tape.index, transcript)
+
+
 def aged(ledger: "Ledger | Shelf", tapes: list[Tape]) -> Iterator[Aged]:
     """For the tapes of one task."""
-    ages: dict[str, int] = {}
-    for tape, data in zip(tapes, ledger.payloads([t.transcript for t in tapes]), strict=True):
-        yield Aged(ages.setdefault(tape.run, len(ages)), tape.index, loads_packed(data, Transcript))
+    return _aged(tapes, ledger.payloads(tape.transcript for tape in tapes))
+
+
+def aged_by_task(ledger: Ledger, tasks: Sequence[list[Tape]]) -> Iterator[list[Aged]]:
+    """For each task's tapes in turn, without a query for each."""
+    payloads = ledger.payloads(tape.transcript for tapes in tasks for tape in tapes)
+    return (list(_aged(tapes, payloads)) for tapes in tasks)
 
 
 def indexed(

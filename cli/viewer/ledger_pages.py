@@ -4,8 +4,6 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import sqlalchemy as sa
-
 import evalledger as api
 from evalledger.analysis.compare import natural
 from evalledger.api.overview import Listed, overview
@@ -19,11 +17,10 @@ from evalledger.cli.viewer import run_pages
 from evalledger.cli.viewer.query import PAGE, Query
 from evalledger.cli.viewer.rendering import Page
 from evalledger.cli.viewer.steps import parsed, spelt
-from evalledger.ledger import tables
 from evalledger.ledger.day_samples import series_in
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.log import EVENT_TYPES, STEP_TYPES, read_log
-from evalledger.ledger.runs import find_run
+from evalledger.ledger.runs import find_run, run_names
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import value_hash
 from evalledger.replay.library import shelves
@@ -86,7 +83,7 @@ def log(store: Ledger, query: Query) -> Page:
             break
         rows.append(entry)
     data = {"rows": rows, "more": len(rows) >= PAGE, "types": EVENT_TYPES, "query": query}
-    names = dict(store.rows(sa.select(tables.runs.c.id, tables.runs.c.name)))
+    names = run_names(store)
     return Page("log", "Log", data | {"names": names, "summary": records.summary}, True)
 
 
