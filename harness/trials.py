@@ -105,7 +105,8 @@ class Play:
         if isinstance(error, RuntimeError) and _WRONG_LOOP.search(str(error)):
             session.fatal = InputError(
                 f"The agent shares a client between event loops ({describe_error(error)}), which "
-                "says nothing of how good it is. Make it an `async def`, so its trials share one."
+                "says nothing of how good it is. Make it an `async def`, so its trials share one. "
+                "If it is one, open the client inside it."
             )
         elif not session.note_breakage(error):
             session.failure = describe_error(error)

@@ -4,14 +4,16 @@ import inspect
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import Empty, Full, Queue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalledger.harness.trials import Job, Play
 from evalledger.ledger.events import Event
 from evalledger.replay.chores import Chores, drive, drive_async, on_a_lasting_loop
+from evalledger.replay.standing import routing
 from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
@@ -47,6 +49,7 @@ class Workers:
         self._is_due = threading.Event()  # The caller should linger no more.
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
+        self._dismissed = Future[None]()
 
     def _put(self, item: Finished | BaseException | None) -> None:
         while not self.stopping.is_set():
@@ -113,21 +116,33 @@ class Workers:
                 while task.cancelling():
                     task.uncancel()
 
-        async def work_and_report() -> None:
+        async def work_and_report() -> bool:
+            """Whether it left nothing unfinished."""
             try:
                 await work()
             except BaseException as error:  # Raised here, it would cancel and so fail the others.
                 self._put(error)
+                return False
+            return not self.stopping.is_set()
 
         async def work_together() -> None:
-            await asyncio.gather(*(work_and_report() for _ in range(concurrency)))
+            """Cut short, it keeps the loop up for environments to be torn down on."""
+            dismissed = asyncio.wrap_future(self._dismissed)
+            together = asyncio.gather(*(work_and_report() for _ in range(concurrency)))
+            either: list[asyncio.Future[Any]] = [together, dismissed]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not (together.done() and all(together.result())):
+                await dismissed
 
         on_a_lasting_loop(work_together())
 
     def _start(self, work: Callable[[], None]) -> None:
+        held = routing.hold()
+
         def report() -> None:
             try:
-                work()
+                with held:
+                    work()
                 self._put(None)
             except BaseException as error:
                 self._put(error)
@@ -141,6 +156,12 @@ class Workers:
         deadline = time.monotonic() + _GRACE_S
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+
+    def dismiss(self) -> None:
+        """Cancel the async trials that are still going on. A thread cannot be cancelled."""
+        self._dismissed.set_result(None)
+        if is_async(self._function):
+            self._let_threads_end()
 
     def batches(self, jobs: Iterable[Job], concurrency: int) -> Iterator[list[Finished]]:
         """Yield whatever has finished since the last batch, until all has or `stopping` is set."""

@@ -23,6 +23,7 @@ Loop = asyncio.AbstractEventLoop
 _lock = threading.Lock()
 _background: dict[str, Loop] = {}
 _idle: list[Loop] = []
+_latest: Loop | None = None
 _inherited: list[Loop] = []
 _GRACE_S = 5
 
@@ -56,9 +57,10 @@ def _unless_stopped(loop: Loop, context: dict[str, Any]) -> None:
 
 def on_a_lasting_loop(work: Awaitable[None]) -> None:
     """As `asyncio.run`, but the next run gets the same loop: libraries keep clients that are bound
-    to it."""
+    to it. One that a stuck trial kept busy in the meantime does not take that place back."""
+    global _latest
     with _lock:
-        loop = _idle.pop() if _idle else asyncio.new_event_loop()
+        _latest = loop = _idle.pop() if _idle else asyncio.new_event_loop()
     loop.set_exception_handler(_unless_stopped)
     asyncio.set_event_loop(loop)
     loop.run_until_complete(work)
@@ -66,7 +68,8 @@ def on_a_lasting_loop(work: Awaitable[None]) -> None:
         for task in left:
             task.cancel()
         loop.run_until_complete(asyncio.wait(left, timeout=_GRACE_S))
-    _idle.append(loop)
+    with _lock:
+        _idle.insert(len(_idle) if loop is _latest else 0, loop)
 
 
 def submit(awaitable: Awaitable[T], loop: Loop | None = None) -> Future[T]:
