@@ -14,23 +14,16 @@ from msgspec import Raw
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.values import canonical, canonical_json, decode, dumps, encode
+from evalledger.ledger.values import canonical, canonical_json, class_name, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
-from evalledger.replay.patches import (
-    Outline,
-    Patch,
-    apply_patch,
-    make_patch,
-    outline_of,
-    patched,
-    with_replacements,
-)
+from evalledger.replay.patches import Patch, applied, make_patch, patched
+from evalledger.replay.references import Links, address
+from evalledger.replay.revive import CannotRevive
 
 Route = list[str | int]
 Routes = list[tuple[int, Route]]  # Each after the address of what it leads to.
 _CONTAINERS = (dict, list, set)
 _LEAVES = frozenset({str, int, float})  # Quicker to rule out.
-_address = object.__hash__  # As `id`, which would call every audit hook.
 
 
 class Snapshot(NamedTuple):
@@ -44,8 +37,8 @@ EMPTY = Snapshot(b"{}", {})
 def _find(value: Any, route: Route, wanted: Container[int] | None, found: Routes) -> Routes:
     """Note the route to each container whose address is `wanted`, or with None to every container.
     Outermost come first."""
-    if wanted is None or _address(value) in wanted:
-        found.append((_address(value), route.copy()))
+    if wanted is None or address(value) in wanted:
+        found.append((address(value), route.copy()))
     if not isinstance(value, set):
         is_dict = isinstance(value, dict)
         for key, item in list(value.items()) if is_dict else enumerate(value):
@@ -132,29 +125,23 @@ class Belongings:
             self._hashed = snapshot, None if snapshot == EMPTY else digest(canonical_json(whole))
         return self._hashed[1]
 
-    def outline(self) -> Outline:
-        return outline_of({"state": self.state})
-
-    def changes(self, before: Snapshot, after: Snapshot, outline: Outline | None = None) -> Patch:
-        """`outline` is from the same moment as `before`, and `after` is from now."""
+    def changes(self, before: Snapshot, after: Snapshot) -> Patch:
         files = self.folder.changes(before.files, after.files) if self.folder else []
-        if before.state == after.state:
-            return files
-        old, new = ({"state": decode(each.state)} for each in (before, after))
-        patch = make_patch(old, new)
-        if outline:
-            patch = with_replacements(patch, outline, {"state": self.state}, new)
-        return patch + files
+        return changes_to("state", before.state, after.state) + files
 
     def apply(self, patch: Patch, arguments: dict[str, Any]) -> bool:
-        """False if it spoilt the state. Where no outline told of a replacement, the change is made
-        in place, which is wrong for an object that is held twice."""
+        """False if it spoilt the state. That takes an object that is held twice, of which the
+        recording knew nothing."""
         if files := [change for change in patch if change[0][0] == "files"]:
             self.open_folder().apply(files)
-        values = [change for change in patch if change[0][0] != "files"]
-        own = [change for change in values if change[0][0] == "state"]
-        before = self._encoded() if own else b"{}"
-        apply_patch({"state": self.state, "arguments": arguments}, values)
+        live: dict[str, Any] = {"state": self.state, "arguments": dict(arguments), "gone": []}
+        own = [change for change in patch if change[0][0] == "state"]
+        before, links = self._encoded() if own else b"{}", Links(live, patch)
+        applied(live, [change for change in patch if change[0][0] in live])
+        links.restore()
+        for name, value in arguments.items():
+            if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
+                raise CannotRevive(class_name(type(value)))
         if not own:
             return True
         wanted, made = patched({"state": decode(before)}, own)["state"], decode(self._encoded())
@@ -171,10 +158,10 @@ class Belongings:
         in_result = _find(result, [], None, [])
         in_state = dict(_find(self.state, [], dict(in_result), []))
         shared: list[list[Route]] = []
-        for address, route in in_result:
+        for found, route in in_result:
             inside_last = shared and route[: len(shared[-1][0])] == shared[-1][0]
-            if address in in_state and not inside_last:
-                shared.append([route, in_state[address]])
+            if found in in_state and not inside_last:
+                shared.append([route, in_state[found]])
         return shared
 
     def share(self, result: Any, shared: list[list[Route]]) -> Any:

@@ -12,7 +12,7 @@ from evalledger.ledger.steps import Answered, Catalog, Effect, Protocol, ToolCal
 from evalledger.replay.chores import Chores
 from evalledger.replay.context import Inside, Strand, current_strand
 from evalledger.replay.contexts import Context
-from evalledger.replay.patches import Outline
+from evalledger.replay.references import Outline
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Rules
 from evalledger.replay.tools import Tool
@@ -53,7 +53,7 @@ class Call(Inside):
     outgoing: dict[str, Any] | None = None  # The arguments with live ids, if there are any.
     preparation: Chores[None] | None = None
     world: Any = None  # The environment's snapshot from just before it.
-    outline: Outline | None = None  # Of the trial's state, from just before it.
+    outline: Outline | None = None  # Of its arguments and the trial's state, from just before it.
     has_mutables = True  # Among its arguments.
     overlapped = raced = False  # With any call; with one where either was a write.
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from evalledger.ledger.steps import Catalog, ToolCall
 from evalledger.ledger.values import decode, dumps, encode, is_packed, pack
 from evalledger.replay.belongings import EMPTY, Snapshot, changes_to
-from evalledger.replay.calls import Call, Source
+from evalledger.replay.calls import Call, Remote, Source
 from evalledger.replay.chores import Chores, resolved
 from evalledger.replay.context import Inside, within
 from evalledger.replay.environments import Environment, Stage
@@ -20,6 +20,7 @@ from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
 from evalledger.replay.outages import is_outage
 from evalledger.replay.patches import Patch, assign, make_patch
+from evalledger.replay.references import Outline, changed_and_gone, outline_of, with_links
 from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
 from evalledger.replay.session import Session
 
@@ -102,8 +103,8 @@ class Live(Source):
             session.wrote = True
         if not self._running:
             self._last = session.owned.snapshot()
-            if effect == "write" and self._records and session.owned.state:
-                call.outline = session.owned.outline()
+            if effect == "write" and self._records and not isinstance(call.callee, Remote):
+                call.outline = self._outline(call)
         if self.ids:
             with self._clear_ids():
                 call.outgoing = {
@@ -146,7 +147,10 @@ class Live(Source):
         if call.contexts:
             call.view_contexts()
         result = owned.dumps(call.result)
+        before = self._last
         state, changes = self._effects(call)
+        if call.outline and not call.overlapped and state != ANY_STATE:
+            changes = self._linked(changes, call, call.outline, before)
         patch = encode(changes) if changes else b""
         if is_packed(call.asked + result + patch + self._last.state):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
@@ -176,8 +180,22 @@ class Live(Source):
         self._last, state = after, owned.hash(before)
         if state is not None and len(self._hashed) < _KEPT_SNAPSHOTS:
             self._hashed[state] = before
-        outline = None if call.overlapped else call.outline
-        return state, owned.changes(before, after, outline) + changes
+        return state, owned.changes(before, after) + changes
+
+    def _outline(self, call: Call, *more: Any) -> Outline:
+        own = {name: None if name in call.contexts else v for name, v in call.arguments.items()}
+        return outline_of(own, self._session.owned.state, *more)
+
+    def _linked(self, changes: Patch, call: Call, then: Outline, before: Snapshot) -> Patch:
+        owned = self._session.owned
+        now, asked = self._outline(call), owned.dumps(call.arguments)
+        if (then.shape, call.asked, before.state) == (now.shape, asked, self._last.state):
+            return changes
+        old = {"arguments": decode(call.asked), "state": decode(before.state)}
+        new = {"arguments": decode(asked), "state": decode(self._last.state)}
+        if gone := changed_and_gone(then, old, now, owned.dumps):
+            now, new["gone"] = self._outline(call, gone), decode(owned.dumps(gone))
+        return with_links(changes, then, old, now, new)
 
     def _obstacle(self, call: Call, result: bytes, changes: Patch) -> str | None:
         matched, _ = split_ignored(decode(call.asked), call.rules.ignore)

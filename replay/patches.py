@@ -1,13 +1,12 @@
 """What a tool did to the trial's state and to its own arguments, and doing that again."""
 
-from collections import defaultdict
-from functools import reduce
-from operator import getitem
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from contextlib import suppress
+from typing import Any
 
 from evalledger.ledger.diffs import ABSENT, differences
-from evalledger.ledger.values import TAG, class_name, dumps, encode, has_plain_keys, pack
-from evalledger.replay.revive import CannotRevive, revive
+from evalledger.ledger.values import TAG, contents, dumps, encode, has_plain_keys, pack
+from evalledger.replay.revive import revive
 
 Patch = list[list[Any]]  # [path, new value], or [path] for a removal; all of it packed.
 
@@ -16,43 +15,6 @@ def make_patch(before: Any, after: Any) -> Patch:
     changes = list(differences(before, after, spelt=encode))
     removed = [[list(path)] for path, _, new in reversed(changes) if new is ABSENT]
     return removed + [[list(path), new] for path, _, new in changes if new is not ABSENT]
-
-
-class Outline(NamedTuple):
-    """Which dict or list stood where, at some moment."""
-
-    value: Any
-    parts: dict[Any, "Outline"]
-
-
-def outline_of(value: Any) -> Outline:
-    items = list(value.items()) if type(value) is dict else enumerate(value)
-    return Outline(value, {key: outline_of(v) for key, v in items if type(v) in (dict, list)})
-
-
-def _replaced(path: list[Any], then: Outline, now: Any) -> list[Any] | None:
-    """The start of `path` that leads to another object than it did, if any does."""
-    for depth, key in enumerate(path[:-1], 1):
-        if key not in then.parts:
-            return None
-        try:
-            then, now = then.parts[key], now[key]
-        except LookupError:  # The path is into a packed value.
-            return None
-        if now is not then.value:
-            return path[:depth]
-    return None
-
-
-def with_replacements(patch: Patch, then: Outline, now: Any, packed: Any) -> Patch:
-    """An object that took another's place is given whole, from `now` as `packed`. To change the old
-    one into it would mislead whoever still holds that."""
-    changes: dict[tuple[Any, ...], list[Any]] = {}
-    for change in patch:
-        if (path := _replaced(change[0], then, now)) is not None:
-            change = [path, reduce(getitem, path, packed)]
-        changes[tuple(change[0])] = change
-    return list(changes.values())
 
 
 def _patch_packed(data: Any, path: list[Any], value: list[Any]) -> None:
@@ -83,9 +45,27 @@ def assign(live: Any, new: Any) -> Any:
     elif isinstance(live, set):
         live.intersection_update(new)
         live.update(new)
+    elif isinstance(live, deque | bytearray):
+        live.clear()
+        live.extend(new)
     elif dumps(live) != dumps(new):
-        return new
+        return live if live.__hash__ is None and _took_fields(live, new) else new
     return live
+
+
+def _took_fields(live: Any, new: Any) -> bool:
+    """Whether setting its fields made an instance equal `new`."""
+    old, wanted = contents(live), contents(new)
+    if isinstance(old, dict):
+        with suppress(AttributeError, TypeError, ValueError):  # The class refuses.
+            for name in old.keys() - wanted.keys():
+                delattr(live, name)
+            for name, item in wanted.items():
+                if name not in old:
+                    setattr(live, name, item)
+                elif (made := assign(old[name], item)) is not old[name]:
+                    setattr(live, name, made)
+    return dumps(live) == dumps(new)
 
 
 def patched(data: Any, patch: Patch) -> Any:
@@ -95,7 +75,7 @@ def patched(data: Any, patch: Patch) -> Any:
     return data
 
 
-def _applied(live: Any, patch: Patch) -> Any:
+def applied(live: Any, patch: Patch) -> Any:
     """It steps into plain dicts and lists, so that only the parts that change are made again."""
     is_dict = type(live) is dict and has_plain_keys(live)
     if not (is_dict or type(live) is list) or any(path[:1] in ([], [TAG]) for path, *_ in patch):
@@ -107,16 +87,7 @@ def _applied(live: Any, patch: Patch) -> Any:
     for key, part in parts.items():
         rest, *value = part[0]
         if rest:
-            live[key] = _applied(live[key], part)
+            live[key] = applied(live[key], part)
         else:
             _patch_packed(live, [key], [revive(new) for new in value])
     return live
-
-
-def apply_patch(live: dict[str, Any], patch: Patch) -> None:
-    """`live` is {"state": ..., "arguments": ...}."""
-    arguments = dict(live["arguments"])
-    _applied(live, patch)
-    for name, value in arguments.items():
-        if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
-            raise CannotRevive(class_name(type(value)))

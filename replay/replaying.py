@@ -208,9 +208,9 @@ class Replay(Source):
                 try:
                     if not self._session.owned.apply(revealed, call.arguments):
                         raise Spoilt(
-                            f"trial.state holds one object in two places, and {change.key.tool} "
-                            "replaced or moved it in one, which cannot be replayed. Keep a copy in "
-                            "one of them, or run with --tools live."
+                            "trial.state holds one object in two places, and the recording of "
+                            f"{change.key.tool} changes it in only one. Keep a copy in one of "
+                            "them, or record the task again."
                         )
                 except CannotRevive as reason:
                     raise Spoilt(_why(reason, call.name)) from None

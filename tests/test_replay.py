@@ -307,10 +307,24 @@ def test_an_object_held_twice_is_never_replayed_into_a_wrong_state(project, kind
 
     project.run(agent)
 
-    if kind is list:
-        assert project.outputs() == live
-    else:
-        assert project.outputs() == [None] and "in two places" in cause(project)
+    assert project.outputs() == live
+
+
+def test_an_object_held_twice_only_in_the_replay_is_a_miss_once_it_changes(project):
+    @tool
+    def empty_cart(trial):
+        trial.state["cart"].clear()
+
+    def agent(trial, as_ordered):
+        trial.state["cart"] = ["apple"]
+        trial.state["ordered"] = as_ordered(trial.state["cart"])
+        empty_cart(trial)
+
+    project.record(lambda trial: agent(trial, list))
+
+    project.run(lambda trial: agent(trial, lambda cart: cart))
+
+    assert "in two places" in cause(project)
 
 
 def test_what_the_agent_holds_stays_as_it_was_when_a_tool_takes_it_out_of_the_state(project):
