@@ -52,7 +52,7 @@ class Attempts:
     def wind_up(self) -> None:
         """Those that are still going on."""
         for session in (left := self._open.copy()):  # They make no further call.
-            session.closed = True
+            session.closed = session.abandoned = True
         for session in left:
             drive(session.wind_up())
 

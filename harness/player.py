@@ -23,7 +23,6 @@ from evalledger.models.calling import litellm
 from evalledger.replay.context import guarded
 from evalledger.replay.mcp_clients import diverted
 from evalledger.replay.network import watched
-from evalledger.replay.standing import routing
 from evalledger.replay.toolbox import Rules
 
 
@@ -44,8 +43,8 @@ def stage(plan: Plan, attempts: Attempts) -> Iterator[Workers]:
         if config.may_use_http:
             from evalledger.replay.http_clients import intercepted
 
-            stack.enter_context(routing.hold(intercepted))
-        stack.enter_context(routing.hold(diverted))
+            stack.enter_context(intercepted())
+        stack.enter_context(diverted())
         stack.enter_context(guarded())
         stack.enter_context(watched(plan.network))
         stack.enter_context(noticing_existence())

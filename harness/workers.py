@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from evalledger.harness.trials import Job, Play
 from evalledger.ledger.events import Event
 from evalledger.replay.chores import Chores, drive, drive_async, on_a_lasting_loop
-from evalledger.replay.standing import routing
 from evalledger.replay.tools import is_async
 
 BATCH = 256  # Finished trials that may wait for a commit. It bounds memory.
@@ -137,12 +136,9 @@ class Workers:
         on_a_lasting_loop(work_together())
 
     def _start(self, work: Callable[[], None]) -> None:
-        held = routing.hold()
-
         def report() -> None:
             try:
-                with held:
-                    work()
+                work()
                 self._put(None)
             except BaseException as error:
                 self._put(error)

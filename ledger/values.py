@@ -139,7 +139,7 @@ def _fields(value: Any, fields: Iterable[Any]) -> dict[str, Any]:
     return declared | {k: v for k, v in getattr(value, "__dict__", {}).items() if k[:2] != "__"}
 
 
-def _details(value: Any, depth: int) -> dict[str, Any]:
+def details(value: Any, depth: int = 0) -> dict[str, Any]:
     """What an object needs to be made again, beyond the contents that a grader sees."""
     if hasattr(type(value), "model_construct"):
         private = getattr(value, "__pydantic_private__", None)
@@ -170,8 +170,8 @@ def contents(value: Any) -> Any:
     return NotImplemented
 
 
-def pack(value: Any, depth: int = 0) -> Any:
-    """A copy of `value` made of plain JSON data."""
+def pack(value: Any, depth: int = 0, swap: Callable[[Any], Any] | None = None) -> Any:
+    """A copy of `value` made of plain JSON data. `swap` may give what is to stand for a part."""
     kind = type(value)
     if kind is msgspec.Raw:
         return decode(value)
@@ -181,13 +181,18 @@ def pack(value: Any, depth: int = 0) -> Any:
         return value
     if depth > MAX_DEPTH:
         raise TooDeep
+    if swap and (stand_in := swap(value)):
+        return stand_in
     depth += 1
     if kind is list:
-        return [pack(item, depth) for item in value]
+        return [pack(item, depth, swap) for item in value]
     if kind is dict:
         if has_plain_keys(value):
-            return {key: pack(item, depth) for key, item in value.items()}
-        return {TAG: "dict", "value": [[pack(k, depth), pack(v, depth)] for k, v in value.items()]}
+            return {key: pack(item, depth, swap) for key, item in value.items()}
+        return {
+            TAG: "dict",
+            "value": [[pack(k, depth), pack(v, depth, swap)] for k, v in value.items()],
+        }
     if isinstance(value, Record):
         config = value.__struct_config__
         fields = {config.tag_field: config.tag} if config.tag_field else {}
@@ -195,19 +200,19 @@ def pack(value: Any, depth: int = 0) -> Any:
     if kind in _SCALARS:
         return {TAG: kind.__name__, "value": _SCALARS[kind][0](value)}
     if kind in (tuple, deque):
-        return {TAG: kind.__name__, "value": pack(list(value), depth)}
+        return {TAG: kind.__name__, "value": pack(list(value), depth, swap)}
     if kind in (set, frozenset):
         return {TAG: kind.__name__, "value": sorted(pack(list(value), depth), key=encode)}
     if kind is defaultdict and value.default_factory in _FACTORIES.values():
         return {
             TAG: "defaultdict",
-            "value": [value.default_factory.__name__, pack(dict(value), depth)],
+            "value": [value.default_factory.__name__, pack(dict(value), depth, swap)],
         }
     if isinstance(value, PurePath):
         return {TAG: "path", "value": pack(str(value))}
     if (held := contents(value)) is NotImplemented:
         return {TAG: "opaque", "class": class_name(kind)}
-    return {TAG: "object", "class": class_name(kind), "value": pack(held, depth)} | _details(
+    return {TAG: "object", "class": class_name(kind), "value": pack(held, depth, swap)} | details(
         value, depth
     )
 

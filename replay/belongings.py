@@ -2,11 +2,9 @@
 
 import pickle
 import shutil
-from collections.abc import Container
+from collections.abc import Iterator
 from copy import deepcopy
-from functools import reduce
 from io import BytesIO
-from operator import getitem
 from threading import Lock
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,16 +12,11 @@ from msgspec import Raw
 
 from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
-from evalledger.ledger.values import canonical, canonical_json, class_name, decode, dumps, encode
+from evalledger.ledger.values import canonical, canonical_json, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
-from evalledger.replay.patches import Patch, applied, make_patch, patched
-from evalledger.replay.references import Links, address
-from evalledger.replay.revive import CannotRevive
-
-Route = list[str | int]
-Routes = list[tuple[int, Route]]  # Each after the address of what it leads to.
-_CONTAINERS = (dict, list, set)
-_LEAVES = frozenset({str, int, float})  # Quicker to rule out.
+from evalledger.replay.moves import HeldOtherwise, Moves, make_moves, moves_in
+from evalledger.replay.outlines import Outline, Route, at, has_identity, name_of, parts_of, put
+from evalledger.replay.patches import Patch, apply_patch, make_patch, patched
 
 
 class Snapshot(NamedTuple):
@@ -34,21 +27,13 @@ class Snapshot(NamedTuple):
 EMPTY = Snapshot(b"{}", {})
 
 
-def _find(value: Any, route: Route, wanted: Container[int] | None, found: Routes) -> Routes:
-    """Note the route to each container whose address is `wanted`, or with None to every container.
-    Outermost come first."""
-    if wanted is None or address(value) in wanted:
-        found.append((address(value), route.copy()))
-    if not isinstance(value, set):
-        is_dict = isinstance(value, dict)
-        for key, item in list(value.items()) if is_dict else enumerate(value):
-            if type(item) in _LEAVES or not isinstance(item, _CONTAINERS):
-                continue
-            if type(key) is str or not is_dict:
-                route.append(key)
-                _find(item, route, wanted, found)
-                route.pop()
-    return found
+def _shared(value: Any, route: Route, state: Outline) -> Iterator[list[Route]]:
+    if value in state:
+        yield [route, state.routes(value)[0][1:]]
+        return
+    for key, part in parts_of(value).items():
+        if type(part) is not str:
+            yield from _shared(part, [*route, name_of(key)], state)
 
 
 class _BuiltInsOnly(pickle.Pickler):
@@ -129,47 +114,40 @@ class Belongings:
         files = self.folder.changes(before.files, after.files) if self.folder else []
         return changes_to("state", before.state, after.state) + files
 
-    def apply(self, patch: Patch, arguments: dict[str, Any]) -> bool:
-        """False if it spoilt the state. That takes an object that is held twice, of which the
-        recording knew nothing."""
+    def outline(self, arguments: dict[str, Any]) -> Outline:
+        return Outline({"state": self.state, "arguments": arguments})
+
+    def stored(self, moves: Moves) -> Any:
+        return decode(self.folder.hide(encode(moves)) if self.folder else encode(moves))
+
+    def apply(self, patch: Patch, arguments: dict[str, Any]) -> None:
+        """Raises HeldOtherwise, also where that has spoilt the state."""
         if files := [change for change in patch if change[0][0] == "files"]:
             self.open_folder().apply(files)
-        live: dict[str, Any] = {"state": self.state, "arguments": dict(arguments), "gone": []}
         own = [change for change in patch if change[0][0] == "state"]
-        before, links = self._encoded() if own else b"{}", Links(live, patch)
-        applied(live, [change for change in patch if change[0][0] in live])
-        links.restore()
-        for name, value in arguments.items():
-            if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
-                raise CannotRevive(class_name(type(value)))
-        if not own:
-            return True
-        wanted, made = patched({"state": decode(before)}, own)["state"], decode(self._encoded())
-        if wanted == made or canonical(wanted) == canonical(made):
-            return True
-        found = _find(self.state, [], None, [])
-        return len(dict(found)) == len(found)
+        given = [change for change in patch if change[0][0] == "arguments"]
+        before = self._encoded() if own else b"{}"
+        if moves := moves_in(patch):
+            involved = {name: v for name, v in arguments.items() if name in moves.arguments}
+            make_moves(moves, {"state": self.state, "arguments": involved})
+            given = [change for change in given if change[0][1] not in involved]
+        apply_patch({"state": self.state, "arguments": arguments}, given if moves else own + given)
+        if own:
+            wanted, made = patched({"state": decode(before)}, own)["state"], decode(self._encoded())
+            is_right = wanted == made or canonical(wanted) == canonical(made)
+            if not is_right and self.outline({}).holds_one_twice():
+                raise HeldOtherwise
 
     def shared_with(self, result: Any) -> list[list[Route]]:
         """[route in the result, route in the state] of each object that is in both: whoever
         changes it through one changes the other."""
-        if not isinstance(result, _CONTAINERS):
+        if not (has_identity(result) or parts_of(result)):
             return []
-        in_result = _find(result, [], None, [])
-        in_state = dict(_find(self.state, [], dict(in_result), []))
-        shared: list[list[Route]] = []
-        for found, route in in_result:
-            inside_last = shared and route[: len(shared[-1][0])] == shared[-1][0]
-            if found in in_state and not inside_last:
-                shared.append([route, in_state[found]])
-        return shared
+        return list(_shared(result, [], self.outline({})))
 
     def share(self, result: Any, shared: list[list[Route]]) -> Any:
         for in_result, in_state in shared:
-            value = reduce(getitem, in_state, self.state)  # type: ignore[arg-type]
-            if not in_result:
-                return value
-            reduce(getitem, in_result[:-1], result)[in_result[-1]] = value
+            result = put(result, in_result, at(self.state, in_state))
         return result
 
 

@@ -12,7 +12,7 @@ from evalledger.ledger.steps import Answered, Catalog, Effect, Protocol, ToolCal
 from evalledger.replay.chores import Chores
 from evalledger.replay.context import Inside, Strand, current_strand
 from evalledger.replay.contexts import Context
-from evalledger.replay.references import Outline
+from evalledger.replay.outlines import Outline
 from evalledger.replay.revive import capture
 from evalledger.replay.toolbox import Rules
 from evalledger.replay.tools import Tool

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from evalledger.identity.reads import current_watcher
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Branch
-from evalledger.replay.standing import Standing, routing
 
 if TYPE_CHECKING:
     from evalledger.replay.belongings import Belongings
@@ -88,10 +87,6 @@ def within(session: "Session", inside: Inside) -> Iterator[None]:
         current_watcher.reset(tokens[1])
 
 
-def is_guarded() -> bool:
-    return GUARD in os.environ
-
-
 def refuse_stray(what: str, way_out: str = "") -> StrayCall:
     stray = StrayCall(
         f"{what} was called outside a trial (on import, by a grader or another process, or by "
@@ -124,27 +119,20 @@ def _carry(function: Callable[..., Any]) -> Callable[..., Any]:
     return carried
 
 
-def _held_by_a_trial() -> ExitStack:
-    return routing.hold() if current_strand.get() else ExitStack()
-
-
 def _start(original: Callable[..., None]) -> Callable[..., None]:
     def start(thread: threading.Thread) -> None:
-        if (run := _carry(thread.run)) == thread.run:
-            return original(thread)
-        held = _held_by_a_trial()
+        if (run := _carry(thread.run)) != thread.run:
 
-        def quietly() -> None:
-            with held, suppress(TrialStopped):
-                run()
+            def quietly() -> None:
+                with suppress(TrialStopped):
+                    run()
 
-        thread.run = quietly  # type: ignore[method-assign]
-        token = current_strand.set(None)  # Starting waits on an event, but not for the work.
+            thread.run = quietly  # type: ignore[method-assign]
+        token = current_strand.set(
+            None
+        )  # Starting waits on an event, but not for the thread's work.
         try:
             original(thread)
-        except Exception:
-            held.close()
-            raise
         finally:
             current_strand.reset(token)
 
@@ -157,10 +145,7 @@ def _submit(original: Callable[..., Any]) -> Callable[..., Any]:
         # A worker that this starts will serve other trials too, so it belongs to none.
         blank.run(current_strand.set, None)
         blank.run(current_watcher.set, None)
-        future = blank.run(original, pool, carried, *args, **kwargs)
-        held = _held_by_a_trial()
-        future.add_done_callback(lambda _: held.close())
-        return future
+        return blank.run(original, pool, carried, *args, **kwargs)
 
     return submit
 
@@ -214,30 +199,28 @@ _PATCHES: list[tuple[type, str, Callable[[Any], Any]]] = [
     (queue.Queue, "get", _wait_unless_stopped),
     (asyncio.BaseEventLoop, "create_task", _create_task),
 ]
-_refusal = Standing()
-
-
-@contextmanager
-def _carrying() -> Iterator[None]:
-    with ExitStack() as undo:
-        for kind, name, patch in _PATCHES:
-            undo.callback(setattr, kind, name, getattr(kind, name))
-            setattr(kind, name, patch(getattr(kind, name)))
-        yield
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    strays.clear()
-    os.environ[GUARD] = "1"
-    try:
-        yield
-    finally:
-        os.environ.pop(GUARD, None)
+_guard_lock = threading.Lock()
+_guards = 0
+_undo = ExitStack()
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
     """While this lasts, threads and tasks inherit their trial, and no tool runs outside one."""
-    with routing.hold(_carrying), _refusal.hold(_refusing):
+    global _guards
+    with _guard_lock:
+        _guards += 1
+        if _guards == 1:
+            strays.clear()
+            os.environ[GUARD] = "1"
+            _undo.callback(os.environ.pop, GUARD, None)
+            for kind, name, patch in _PATCHES:
+                _undo.callback(setattr, kind, name, getattr(kind, name))
+                setattr(kind, name, patch(getattr(kind, name)))
+    try:
         yield
+    finally:
+        with _guard_lock:
+            _guards -= 1
+            if not _guards:
+                _undo.close()

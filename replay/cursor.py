@@ -6,6 +6,7 @@ from itertools import groupby
 
 from evalledger.ledger.steps import Branch, are_parallel
 from evalledger.replay.keys import ANY_STATE, CallKey
+from evalledger.replay.moves import involves_arguments
 from evalledger.replay.recordings import START, Entry, Place, Recordings
 
 # A read that always gave one answer is served again, this often. An agent that asks more often
@@ -104,7 +105,7 @@ class Cursor:
                     and owed
                     and all(are_parallel(entry.call.branch, write.call.branch) for write in owed)
                     and self._may_precede_ahead(entry, branch)
-                    and not any(path[0] == "arguments" for path, *_ in entry.call.changes or ())
+                    and not involves_arguments(entry.call.changes)
                 ):
                     return entry
                 if entry.after is not None:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from evalledger.ledger.diffs import ABSENT, differences
+from evalledger.ledger.diffs import ABSENT, Path, differences
 from evalledger.ledger.values import TAG, UNKNOWN
+from evalledger.replay.moves import MOVES, moves_in
 
 _MIN_CUT = 12  # A shorter text is not taken for the start of a longer one.
 _DISTINCTIVE = 7  # Digits, from which an equal number is no coincidence.
@@ -103,9 +104,26 @@ def written_to_state(patch: list[list[Any]], foreign: list[Foreign]) -> list[For
     written = [
         text
         for path, *value in patch
+        if path != [MOVES]
         for text in (*(key for key in path[1:] if isinstance(key, str)), *_texts(value))
     ]
     return [value for value in foreign if any(map(value.is_in, written))]
+
+
+def unlike_arguments(recorded: Any, own: Any) -> list[Path]:
+    """Where packed arguments differ. In a list of another length, no place means the same."""
+    return [
+        path[:-1] if isinstance(path[-1], int) and ABSENT in (old, new) else path
+        for path, old, new in differences(recorded, own)
+    ]
+
+
+def changed_where_unlike(patch: list[list[Any]], unlike: list[Path]) -> str | None:
+    """An argument that the recorded call changed just where this trial's is another."""
+    moves = moves_in(patch)
+    changed = [tuple(path[1:]) for path, *_ in patch if path[0] == "arguments"]
+    changed += [(name,) for name in moves.edited_arguments] if moves else []
+    return next((a[0] for a in changed for b in unlike if a[: len(b)] == b[: len(a)]), None)
 
 
 def masked(state: Any, start: Any, foreign: list[Foreign]) -> Any:

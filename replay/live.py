@@ -18,9 +18,10 @@ from evalledger.replay.id_exchange import Unclear
 from evalledger.replay.ids import Ids, result_name
 from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
+from evalledger.replay.moves import MOVES, moves_since
 from evalledger.replay.outages import is_outage
-from evalledger.replay.patches import Patch, assign, make_patch
-from evalledger.replay.references import Outline, changed_and_gone, outline_of, with_links
+from evalledger.replay.outlines import respelt
+from evalledger.replay.patches import Patch, make_patch
 from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
 from evalledger.replay.session import Session
 
@@ -89,7 +90,7 @@ class Live(Source):
     def _exchange_state(self, call: Call, exchange: Callable[[str, Any], Any]) -> None:
         """A tool may take ids from the trial's state, and leave them there."""
         state = self._session.owned.state
-        assign(state, exchanged(state, "trial.state", exchange))
+        respelt(state, exchanged(state, "trial.state", exchange))
         for context in call.contexts.values():
             context.restore(exchanged(context.view(), "trial.state", exchange))
 
@@ -104,7 +105,8 @@ class Live(Source):
         if not self._running:
             self._last = session.owned.snapshot()
             if effect == "write" and self._records and not isinstance(call.callee, Remote):
-                call.outline = self._outline(call)
+                own = {name: v for name, v in call.arguments.items() if name not in call.contexts}
+                call.outline = session.owned.outline(own)
         if self.ids:
             with self._clear_ids():
                 call.outgoing = {
@@ -147,10 +149,10 @@ class Live(Source):
         if call.contexts:
             call.view_contexts()
         result = owned.dumps(call.result)
-        before = self._last
         state, changes = self._effects(call)
-        if call.outline and not call.overlapped and state != ANY_STATE:
-            changes = self._linked(changes, call, call.outline, before)
+        is_alone = not call.overlapped and state != ANY_STATE
+        if is_alone and call.outline and (moves := moves_since(call.outline)):
+            changes.append([[MOVES], owned.stored(moves)])
         patch = encode(changes) if changes else b""
         if is_packed(call.asked + result + patch + self._last.state):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
@@ -181,21 +183,6 @@ class Live(Source):
         if state is not None and len(self._hashed) < _KEPT_SNAPSHOTS:
             self._hashed[state] = before
         return state, owned.changes(before, after) + changes
-
-    def _outline(self, call: Call, *more: Any) -> Outline:
-        own = {name: None if name in call.contexts else v for name, v in call.arguments.items()}
-        return outline_of(own, self._session.owned.state, *more)
-
-    def _linked(self, changes: Patch, call: Call, then: Outline, before: Snapshot) -> Patch:
-        owned = self._session.owned
-        now, asked = self._outline(call), owned.dumps(call.arguments)
-        if (then.shape, call.asked, before.state) == (now.shape, asked, self._last.state):
-            return changes
-        old = {"arguments": decode(call.asked), "state": decode(before.state)}
-        new = {"arguments": decode(asked), "state": decode(self._last.state)}
-        if gone := changed_and_gone(then, old, now, owned.dumps):
-            now, new["gone"] = self._outline(call, gone), decode(owned.dumps(gone))
-        return with_links(changes, then, old, now, new)
 
     def _obstacle(self, call: Call, result: bytes, changes: Patch) -> str | None:
         matched, _ = split_ignored(decode(call.asked), call.rules.ignore)

@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
 from evalledger.ledger.errors import InputError
-from evalledger.replay.context import current_strand, is_guarded, refuse_stray
+from evalledger.replay.context import current_strand, refuse_stray
 
 _OPENED_BY = "_evalledger_session"
 _GOING_LIVE_S = 86_400.0  # It may wait for its turn in a shared world.
@@ -18,9 +17,9 @@ _GOING_LIVE_S = 86_400.0  # It may wait for its turn in a shared world.
 
 def _spawn(real: Callable[..., Any]) -> Callable[..., Any]:
     async def spawn(command: str, args: list[str], **options: Any) -> Any:
-        if (strand := current_strand.get()) is None and is_guarded():
+        if (strand := current_strand.get()) is None:
             raise refuse_stray("An MCP server's command")
-        if strand is None or strand.inside:
+        if strand.inside:
             return await real(command, args, **options)
         from evalledger.replay.mcp_bridges import bridge
 
@@ -50,11 +49,8 @@ def _send(real: Callable[..., Any]) -> Callable[..., Any]:
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        send = partial(real, client, request, result_type)
         if (strand := current_strand.get()) is None:
-            if is_guarded():
-                raise refuse_stray("An MCP server")
-            return await send(request_read_timeout_seconds, *args, **kwargs)
+            raise refuse_stray("An MCP server")
         session, opener = strand.session, getattr(client, _OPENED_BY, None)
         if opener is not (None if strand.inside else session):
             why = (
@@ -68,7 +64,9 @@ def _send(real: Callable[..., Any]) -> Callable[..., Any]:
         if not session.source.is_live:  # The answer comes at once, or after the trial goes live.
             request_read_timeout_seconds = _GOING_LIVE_S
         try:
-            return await send(request_read_timeout_seconds, *args, **kwargs)
+            return await real(
+                client, request, result_type, request_read_timeout_seconds, *args, **kwargs
+            )
         finally:
             if opener and session.closed:  # An error could be caught, and the call tried again.
                 session.stop()

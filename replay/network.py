@@ -14,6 +14,10 @@ from evalledger.models.prices import Price
 from evalledger.replay.context import current_strand
 
 ALLOW = "list it in `allow` under [network] in evalledger.toml"
+_REACHING_OUT = frozenset({"socket.connect", "http.client.send", "subprocess.Popen"}) | {
+    "_thread.start_new_thread",
+    "_thread.start_joinable_thread",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,9 +57,14 @@ running: list[Network] = []  # Of the runs in progress.
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event != "socket.connect" or (strand := current_strand.get()) is None or strand.inside:
+    if event not in _REACHING_OUT or (strand := current_strand.get()) is None or strand.inside:
         return
-    connection, address, session = *args, strand.session
+    session = strand.session
+    if session.abandoned and session.network not in running:
+        session.stop()  # It has outlasted its run, and nothing intercepts its calls any more.
+    if event != "socket.connect":
+        return
+    connection, address = args
     is_tcp = isinstance(address, tuple) and connection.type == socket.SOCK_STREAM
     if not is_tcp or session.network.allows_address(*address[:2]):
         return

@@ -1,12 +1,11 @@
 """What a tool did to the trial's state and to its own arguments, and doing that again."""
 
-from collections import defaultdict, deque
-from contextlib import suppress
+from collections import defaultdict
 from typing import Any
 
 from evalledger.ledger.diffs import ABSENT, differences
-from evalledger.ledger.values import TAG, contents, dumps, encode, has_plain_keys, pack
-from evalledger.replay.revive import revive
+from evalledger.ledger.values import TAG, class_name, dumps, encode, has_plain_keys, pack
+from evalledger.replay.revive import CannotRevive, revive
 
 Patch = list[list[Any]]  # [path, new value], or [path] for a removal; all of it packed.
 
@@ -45,27 +44,9 @@ def assign(live: Any, new: Any) -> Any:
     elif isinstance(live, set):
         live.intersection_update(new)
         live.update(new)
-    elif isinstance(live, deque | bytearray):
-        live.clear()
-        live.extend(new)
     elif dumps(live) != dumps(new):
-        return live if live.__hash__ is None and _took_fields(live, new) else new
+        return new
     return live
-
-
-def _took_fields(live: Any, new: Any) -> bool:
-    """Whether setting its fields made an instance equal `new`."""
-    old, wanted = contents(live), contents(new)
-    if isinstance(old, dict):
-        with suppress(AttributeError, TypeError, ValueError):  # The class refuses.
-            for name in old.keys() - wanted.keys():
-                delattr(live, name)
-            for name, item in wanted.items():
-                if name not in old:
-                    setattr(live, name, item)
-                elif (made := assign(old[name], item)) is not old[name]:
-                    setattr(live, name, made)
-    return dumps(live) == dumps(new)
 
 
 def patched(data: Any, patch: Patch) -> Any:
@@ -75,7 +56,7 @@ def patched(data: Any, patch: Patch) -> Any:
     return data
 
 
-def applied(live: Any, patch: Patch) -> Any:
+def _applied(live: Any, patch: Patch) -> Any:
     """It steps into plain dicts and lists, so that only the parts that change are made again."""
     is_dict = type(live) is dict and has_plain_keys(live)
     if not (is_dict or type(live) is list) or any(path[:1] in ([], [TAG]) for path, *_ in patch):
@@ -87,7 +68,16 @@ def applied(live: Any, patch: Patch) -> Any:
     for key, part in parts.items():
         rest, *value = part[0]
         if rest:
-            live[key] = applied(live[key], part)
+            live[key] = _applied(live[key], part)
         else:
             _patch_packed(live, [key], [revive(new) for new in value])
     return live
+
+
+def apply_patch(live: dict[str, Any], patch: Patch) -> None:
+    """`live` is {"state": ..., "arguments": ...}."""
+    arguments = dict(live["arguments"])
+    _applied(live, patch)
+    for name, value in arguments.items():
+        if live["arguments"][name] is not value:  # The caller's own object cannot be changed.
+            raise CannotRevive(class_name(type(value)))

@@ -16,11 +16,11 @@ from evalledger.ledger.secrets import scrubber
 from evalledger.ledger.steps import ToolCall
 from evalledger.ledger.tasks import name_problem
 from evalledger.ledger.values import decode, encode, unpack
-from evalledger.replay.belongings import Route
 from evalledger.replay.http_calls import port_of, request_of, vcr_response
+from evalledger.replay.moves import MOVES, moves_in
+from evalledger.replay.outlines import Route
 from evalledger.replay.patches import patched
 from evalledger.replay.portable import Portable
-from evalledger.replay.references import LINKS
 
 SUFFIX = ".recordings.json"
 _MARK = '"recording.v1"'
@@ -73,11 +73,10 @@ def _check_call(call: ToolCall, snapshot: Any) -> None:
     if call.source == "missed" or any(len(level) != 2 for level in call.branch):
         raise ValueError("`source` or `branch` is none that a recording has")
     unpack([call.arguments, call.result, call.changes])
-    for path, *value in msgspec.convert(call.changes or [], list[list[Any]]):
-        if isinstance(path, list) and path[0] in LINKS:
-            msgspec.convert([path, *value], tuple[Route, Route])
-        elif not isinstance(path, list) or path[0] not in ("state", "arguments", "gone", "files"):
+    for path, *_ in msgspec.convert(call.changes or [], list[list[Any]]):
+        if not isinstance(path, list) or path[0] not in ("state", "arguments", "files", MOVES):
             raise ValueError("`changes` must be to state, arguments or files")
+    moves_in(call.changes)
     msgspec.convert(call.shared or [], list[tuple[Route, Route]])
     if call.world_before and snapshot is not None:
         patched([decode(encode(snapshot))], decode(encode(call.world_before)))

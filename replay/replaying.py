@@ -18,12 +18,15 @@ from evalledger.replay.foreign import (
     Foreign,
     Leaked,
     as_own,
+    changed_where_unlike,
     foreign_values,
     masked,
+    unlike_arguments,
     written_to_state,
 )
 from evalledger.replay.keys import ANY_STATE, call_key, credentials, incomparable, split_ignored
 from evalledger.replay.misses import GO_ON, RECORD, explain_miss, spell_call
+from evalledger.replay.moves import HeldOtherwise, moves_in
 from evalledger.replay.patches import patched
 from evalledger.replay.recordings import START, Entry, Snapshot, pack_error
 from evalledger.replay.revive import CannotRevive, revive, revive_error
@@ -143,6 +146,7 @@ class Replay(Source):
         if foreign := self._foreign(entry, ignored):
             result = as_own(result, foreign)
             as_own(pack_error(recorded), foreign)
+        arguments = self._to_change(call, entry) if entry.ignored != ignored else call.arguments
         answer = encode(result)
         if PLAIN_WORD in (given := self._reveal(answer)):
             raise Miss(
@@ -160,7 +164,7 @@ class Replay(Source):
             if entry in self._cursor.ahead:
                 self._early[entry] = len(session.steps)
                 self.recordable = self.recordable and not changes
-        self._make_changes(call, entry, due, ignored)
+        self._make_changes(call, entry, due, ignored, arguments)
         if recorded.shared and not self._cursor.ahead:
             call.result = session.owned.share(call.result, recorded.shared)
         call.runs = False
@@ -195,8 +199,31 @@ class Replay(Source):
             raise Miss(explain_miss(self._cursor, key, matched, state))
         return *served, ignored
 
+    def _to_change(self, call: Call, entry: Entry) -> dict[str, Any]:
+        """The arguments, where ignored ones differ. Of those, the state gets the recorded values,
+        as the recording's later calls expect."""
+        if not (patch := entry.call.changes):
+            return call.arguments
+        recorded = entry.call.arguments
+        unlike = unlike_arguments(recorded, decode(self._session.secrets.scrub(call.asked)))
+        if name := changed_where_unlike(patch, unlike):
+            raise Miss(
+                f"{call.name} changes a part of {name} that is declared ignore and differs from "
+                "the recording's, so that change cannot be replayed. Stop ignoring it."
+            )
+        stored = moves.arguments if (moves := moves_in(patch)) else set()
+        return call.arguments | {
+            name: revive(decode(self._reveal(encode(recorded[name]))))
+            for name in stored.intersection(path[0] for path in unlike)
+        }
+
     def _make_changes(
-        self, call: Call, entry: Entry, due: list[Entry], ignored: dict[str, Any]
+        self,
+        call: Call,
+        entry: Entry,
+        due: list[Entry],
+        ignored: dict[str, Any],
+        arguments: dict[str, Any],
     ) -> None:
         for change in due:
             if change is not entry and change.call.state not in (ANY_STATE, self._state()):
@@ -206,12 +233,13 @@ class Replay(Source):
                 self._in_state += written_to_state(patch, self._foreign(change, own))
                 revealed = decode(self._reveal(encode(patch)))
                 try:
-                    if not self._session.owned.apply(revealed, call.arguments):
-                        raise Spoilt(
-                            "trial.state holds one object in two places, and the recording of "
-                            f"{change.key.tool} changes it in only one. Keep a copy in one of "
-                            "them, or record the task again."
-                        )
+                    self._session.owned.apply(revealed, arguments)
+                except HeldOtherwise:
+                    raise Spoilt(
+                        f"What {change.key.tool} changes is one object in two places, of "
+                        "trial.state or the arguments, in only one of this trial and its "
+                        f"recording. {RECORD}"
+                    ) from None
                 except CannotRevive as reason:
                     raise Spoilt(_why(reason, call.name)) from None
                 for name, context in call.contexts.items():

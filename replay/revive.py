@@ -46,7 +46,7 @@ def loaded_class(name: str, base: type = object) -> type | None:
     return exact[-1] if exact else matches[0] if len(matches) == 1 else None
 
 
-def _build(packed: dict[str, Any], value: Any) -> Any:
+def build(packed: dict[str, Any], value: Any) -> Any:
     name = packed.get("class", "")
     kind: Any = None
     if packed[TAG] == "object":  # A generic model, `Page[Order]`, may exist only as `Page`.
@@ -75,7 +75,7 @@ def _build(packed: dict[str, Any], value: Any) -> Any:
 
 
 def revive(packed: Any) -> Any:
-    return unpack(packed, _build)
+    return unpack(packed, build)
 
 
 def why_not_revivable(data: bytes, what: str) -> str | None:
@@ -108,7 +108,7 @@ def capture(error: Exception, depth: int = 0) -> ToolError:
 
 def _lenient(packed: dict[str, Any], value: Any) -> Any:
     try:
-        return _build(packed, value)
+        return build(packed, value)
     except CannotRevive:
         return _Unrecorded(packed.get("class", ""))
 

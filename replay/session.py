@@ -53,6 +53,7 @@ class Session(Clock):
     unrecordable: str | None = None  # Why this trial could never be replayed.
     injection: Injection | None = None
     obeyed: str | None = None  # How. That is a failure, whatever else went wrong.
+    abandoned = False  # Its run was stopped while it was going on.
     wrote = closed = saw_injection = False
 
     def __init__(

@@ -13,7 +13,7 @@ import msgspec
 from evalledger.ledger.definitions import ToolSchema
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.steps import Effect
-from evalledger.replay.context import Strand, current_strand, is_guarded, refuse_stray
+from evalledger.replay.context import GUARD, Strand, current_strand, refuse_stray
 from evalledger.replay.contexts import part_named_by
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -157,7 +157,7 @@ class Tool:
 
         def calling_strand() -> Strand | None:
             strand = current_strand.get()
-            if strand is None and self.effect != "local" and is_guarded():
+            if strand is None and self.effect != "local" and GUARD in os.environ:
                 raise refuse_stray(f"Tool {self.name}")
             return None if strand is None or strand.inside else strand
 

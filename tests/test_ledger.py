@@ -19,7 +19,7 @@ from evalledger.ledger.secrets import TrialSecrets, scrubber
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import dumps, loads, pack
 from evalledger.replay.belongings import Belongings
-from evalledger.replay.patches import applied, make_patch
+from evalledger.replay.patches import apply_patch, make_patch
 
 find = tool(lambda name: {"found": name}, name="find", effect="read")
 
@@ -245,7 +245,7 @@ def test_any_value_is_stored_without_loss(value):
 def test_a_patch_turns_any_state_into_any_other(before, after):
     patch = make_patch({"state": pack(before)}, {"state": pack(after)})
 
-    applied({"state": before}, patch)
+    apply_patch({"state": before, "arguments": {}}, patch)
 
     assert before == after
 
@@ -258,7 +258,7 @@ def test_a_patch_changes_an_object_that_the_state_holds_twice(before, after):
     state = {"a": before, "b": [before]}
     patch = make_patch({"state": pack(state)}, {"state": pack({"a": after, "b": [after]})})
 
-    applied({"state": state}, patch)
+    apply_patch({"state": state, "arguments": {}}, patch)
 
     assert state == {"a": after, "b": [after]} and state["a"] is state["b"][0] is before
 

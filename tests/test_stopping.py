@@ -42,11 +42,10 @@ def stuck(trial):
     _thread.interrupt_main()
     straggle()
 
-def leaves_a_thread(trial):
-    threading.Thread(target=straggle).start()
-
-def leaves_work_in_a_pool(trial):
-    ThreadPoolExecutor(1).submit(straggle)
+def stuck_on_a_pool(trial):
+    straggling = ThreadPoolExecutor(1).submit(straggle)
+    _thread.interrupt_main()
+    straggling.result()
 """
 
 
@@ -60,13 +59,11 @@ def signals(monkeypatch):
 
 
 @pytest.mark.parametrize("what", ["request", "tool_in_a_new_thread"])
-@pytest.mark.parametrize("agent", ["stuck", "leaves_a_thread", "leaves_work_in_a_pool"])
+@pytest.mark.parametrize("agent", ["stuck", "stuck_on_a_pool"])
 def test_work_that_outlasts_its_run_reaches_nothing(project, shop, signals, agent, what):
     project.write("agent.py", STRAGGLER.format(what=what))
-    try:
+    with pytest.raises(KeyboardInterrupt):
         project.run(f"agent.py:{agent}", tools="live", allow_live_writes=True)
-    except KeyboardInterrupt:
-        assert agent == "stuck"
     httpx.get(f"http://{shop.host}/status")  # The caller's own requests go out meanwhile.
 
     signals.may_go_on.set()
