@@ -74,10 +74,14 @@ def _view(scores: Scores) -> View:
 
 
 def _grader_effect(before: Scores, after: Scores, tasks: set[str]) -> float:
-    """Two graders on one run, over the trials that both have scored."""
-    old = {trial.id: score for trial, score in before.graded()}
+    """Two graders on one run. A trial that one of them left ungraded shows no change: what the
+    other trials show need not hold for it."""
+    old, new = ({trial.id: score for trial, score in each.graded()} for each in (before, after))
     moved = by_task(
-        (trial, new - old[trial.id]) for trial, new in after.graded() if trial.id in old
+        (trial, new[trial.id] - old[trial.id] if trial.id in old and trial.id in new else 0.0)
+        for trial in before.trials
+        if (trial.id in old or trial.id in new)
+        and "not_applicable" not in (before.standing(trial), after.standing(trial))
     )
     shifts = [mean(values) for task, values in moved.items() if task in tasks]
     return mean(shifts) if shifts else 0.0
@@ -106,10 +110,12 @@ def _split(
         suite = 0.0  # Tasks are shared, but one side has scored none of them.
 
     tasks = [task for task in pairing.shared if task in old and task in new and task in middle]
+    played = ({t.task_id for t in s.trials if t.outcome == "completed"} for s in (a, b))
+    shared = set(pairing.shared).intersection(*played)
     if bridge.run_id == a.run_id:
-        grader, agent = _grader_effect(a, bridge, set(tasks)), _agent_effect(bridge, b, tasks)
+        grader, agent = _grader_effect(a, bridge, shared), _agent_effect(bridge, b, tasks)
     else:
-        grader, agent = _grader_effect(bridge, b, set(tasks)), _agent_effect(a, bridge, tasks)
+        grader, agent = _grader_effect(bridge, b, shared), _agent_effect(a, bridge, tasks)
     parts = {"suite": suite, "grader": grader, "agent": agent.delta if agent else 0.0}
     return parts | {"missing": total - sum(parts.values())}, agent
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from evalledger.analysis import explain as explaining
 from evalledger.analysis.changes import Change, Differences, changes, task_changes
 from evalledger.analysis.compare import PairBy, natural
@@ -13,7 +15,14 @@ from evalledger.ledger.runs import Run, find_run
 from evalledger.ledger.scores import GraderRef, Scores, is_alias
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.values import decode
-from evalledger.ledger.verdicts import definition_of, graders_of, has_scored, scores_of, under
+from evalledger.ledger.verdicts import (
+    definition_of,
+    graders_of,
+    has_scored,
+    missing_examples,
+    scores_of,
+    under,
+)
 
 
 def _grader_changes(
@@ -98,4 +107,7 @@ def explain(
         else:
             raise not_scored(store, new, first)
         found = _differences(store, first, second, before, after)
-        return explaining.explain(before, after, bridge, found, pair_by)
+        result = explaining.explain(before, after, bridge, found, pair_by)
+        causes = (missing_examples(store, each).get("ungraded") for each in (after, before))
+        notes = [f"First ungraded: {why}" for why in filter(None, causes)][:1]
+        return replace(result, notes=notes + result.notes)
