@@ -91,7 +91,10 @@ def _on_the_interval(result: Paired | None, margin: float, level: float) -> Find
     way_on = "As measured it falls short, so more data is unlikely to ship it."
     if (room := result.delta + margin) > 1e-9:
         needed = ceil(result.tasks * ((result.delta - low) / room) ** 2)
-        way_on = f"If the change stays as measured, up to about {needed:,} tasks would decide."
+        way_on = (
+            f"If the change stays as measured, up to about {needed:,} tasks would decide, where "
+            f"{result.tasks:,} could be compared."
+        )
     return Finding("inconclusive", f"{measured}: {feared} cannot be ruled out. {way_on}")
 
 

@@ -14,6 +14,7 @@ from evalledger.api.commits import at_commit, commit_named
 from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.gating import require_finished
 from evalledger.api.playing import for_tier, plan_run, play
+from evalledger.api.policies import events_of
 from evalledger.api.remotes import Remote, ledger_and_remote
 from evalledger.api.reporting import report_on
 from evalledger.api.reusing import WAY_ON, run_for
@@ -22,7 +23,7 @@ from evalledger.graders.grader import Grader
 from evalledger.harness.plan import Plan
 from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
-from evalledger.ledger.events import BaselineSet
+from evalledger.ledger.events import BaselineSet, GateDecided
 from evalledger.ledger.origins import git
 from evalledger.ledger.runs import Run, baseline_run, find_run, load_run, timestamp
 from evalledger.ledger.store import Ledger
@@ -90,6 +91,18 @@ def _uncommitted(plan: Plan) -> list[str]:
     ]
 
 
+def _held_back(store: Ledger, baseline: Baseline) -> list[str]:
+    """A note, if the gate's last word on this run as a candidate was to block it."""
+    decided = events_of(store, [load_run(store, baseline.report.run)], GateDecided)
+    rulings = [each.event.decision for each in decided if each.event.baseline != each.event.run]
+    if rulings[-1:] != ["block"]:
+        return []
+    return [
+        "The gate blocked this run, and later candidates will now be compared with it. To undo "
+        "that: `evalledger baseline set RUN`, with the earlier run from `evalledger history`."
+    ]
+
+
 def _as_sent(baseline: Baseline, team: Remote, *notes: str, ran: bool = False) -> Baseline:
     if baseline.report.ungraded:
         notes += ("Once the grader is fixed, `ci` grades this baseline again without running it.",)
@@ -108,7 +121,8 @@ def baseline_set(
         team.fetch_run(run)
         baseline = _set(store, name, find_run(store, run))
         team.include(baseline.report.run)
-    return _as_sent(baseline, team)
+        notes = _held_back(store, baseline)
+    return _as_sent(baseline, team, *notes)
 
 
 def baseline_show(
@@ -190,4 +204,5 @@ def baseline_promote(
             ran = _promote_at(store, commit or "", name, team, again=again, **options)
         baseline = _described(store, baselines.settings_of(store, name)[-1])
         team.include(baseline.report.run)
-    return _as_sent(baseline, team, *(_uncommitted(planned[0]) if planned else ()), ran=ran)
+        notes = _held_back(store, baseline) + (_uncommitted(planned[0]) if planned else [])
+    return _as_sent(baseline, team, *notes, ran=ran)

@@ -89,6 +89,17 @@ def missed_in(store: Ledger, run: Run) -> list[TrialRow]:
     return sorted(missed, key=lambda trial: (trial.task_id, trial.index))
 
 
+def _transcript_of(store: Ledger, trial: TrialRow) -> Transcript:
+    assert trial.transcript
+    return loads_packed(next(store.payloads([trial.transcript])), Transcript)
+
+
+def why_not_continue(store: Ledger, run: Run) -> list[str]:
+    """A note, if `continue` is sure to leave the run's first miss as it is."""
+    causes = (obstacle(_transcript_of(store, trial)) for trial in missed_in(store, run)[:1])
+    return [f"`continue` cannot take the first miss on: {why} {ANEW}" for why in causes if why]
+
+
 def _newest(
     store: Ledger,
     project: Project,
@@ -127,8 +138,7 @@ def take_on(
 
     def jobs() -> Iterator[Job]:
         for trial in missed:
-            assert trial.transcript
-            transcript = loads_packed(next(store.payloads([trial.transcript])), Transcript)
+            transcript = _transcript_of(store, trial)
             why = obstacle(transcript)
             if (trial.task_id, trial.index) in runner.wrote:
                 why = "it has made a live write, which must not repeat."

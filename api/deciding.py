@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from evalledger.analysis.compare import PairBy
 from evalledger.analysis.gate import EARLY_LEVEL, needs_no_wider_audit
-from evalledger.analysis.policy import Policy
+from evalledger.analysis.policy import Policy, loosened, strictest
 from evalledger.analysis.wording import some
 from evalledger.api.attempts import lost_looks, pool, sides_of, since_it_was_a_baseline
 from evalledger.api.flips import flips_of
@@ -109,6 +109,15 @@ def decide_on(
         store, sides, pooled, bound.policy, given, decision, front
     )
     if decision == "ship":
+        stricter = strictest([*recorded_policies(store, [old])[-1:], bound.policy])
+        theirs = (
+            ruling_on(store, sides, pooled, stricter, given, front)
+            if stricter != bound.policy
+            else None
+        )
+        if theirs and theirs.decision != "ship":
+            eased = "; ".join(loosened(stricter, bound.policy))
+            reasons.append(f"Under the baseline's policy it would be {theirs.decision}: {eased}.")
         notes += [
             f"Under {GraderRef(f.grader, f.grader_version)} a decision was {f.decision}."
             for f in failures[-1:]

@@ -12,7 +12,7 @@ from evalledger.analysis.pooling import as_in, has_misses, on_tasks, pooled_base
 from evalledger.analysis.report import pass_rate
 from evalledger.analysis.wording import count, percent, some
 from evalledger.api.attempts import baseline_runs, candidate_runs, sides_of
-from evalledger.api.continuing import missed_in, take_on
+from evalledger.api.continuing import missed_in, take_on, why_not_continue
 from evalledger.api.deciding import Request, decide_on
 from evalledger.api.gate_results import GateResult
 from evalledger.api.judging import Judging
@@ -96,12 +96,12 @@ class FullTier:
         ]
         if dropped and not overrides.allow("dropped tasks", dropped, request.override):
             findings.append(Finding("inconclusive", dropping(dropped)))
-        if (first := own_grader(store, self._baseline)) != baseline.grader:
+        if why := missing_examples(store, baseline).get("ungraded"):
+            findings.append(Finding("inconclusive", f"Some trials cannot be graded, as for {why}"))
+        elif (first := own_grader(store, self._baseline)) != baseline.grader:
             before = scores_of(store, self._baseline, first)
             rates = " to ".join(percent(pass_rate(scores)) for scores in (before, baseline))
             self.notes.append(f"The graders have changed, which takes the baseline from {rates}.")
-        if why := missing_examples(store, baseline).get("ungraded"):
-            findings.append(Finding("inconclusive", f"Some trials cannot be graded, as for {why}"))
         return self._without_a_run(baseline, findings, *overrides.used)
 
     def _complete_baseline(self, baseline: Scores) -> Scores:
@@ -163,6 +163,7 @@ class FullTier:
                 if result.decision != "ship":
                     examples = missing_examples(store, scores_of(store, run, grader))
                     self.notes += [f"First {kind}: {why}" for kind, why in examples.items()]
+                    self.notes += why_not_continue(store, run)
                 return msgspec.structs.replace(result, notes=result.notes + self.notes)
         raise AssertionError
 

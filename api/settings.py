@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from datetime import date
+from difflib import get_close_matches
 from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -84,12 +85,24 @@ def _line_of(text: str, problem: str) -> int | None:
     return text.count("\n", 0, found.end()) + 1 if found else None
 
 
+def _hint(problem: str) -> str:
+    if problem.endswith("`$.gate.margin`"):
+        return "A margin is a fraction: 0.02 is 2 points. "
+    if not (unknown := re.search(r"unknown field `([^`]+)`", problem)):
+        return ""
+    tables = msgspec.json.schema(Settings)["$defs"].values()
+    keys = {key for table in tables for key in table.get("properties", ())}
+    if unknown[1] in keys:
+        return "It belongs in another table. "
+    return "".join(f"Did you mean `{key}`? " for key in get_close_matches(unknown[1], keys, 1))
+
+
 def read_settings(path: Path) -> Settings:
     try:
         text = path.read_text(encoding="utf-8-sig")
         return msgspec.convert(tomllib.loads(text), Settings)
     except msgspec.ValidationError as error:
-        problem = f"{error}. Correct it, or remove it to get the default."
+        problem = f"{error}. {_hint(str(error))}Correct it, or remove it to get the default."
         raise InputError.at(path, _line_of(text, str(error)), problem) from None
     except (OSError, ValueError) as error:
         raise InputError.at(path, None, f"{error}. Save it as valid TOML, in UTF-8.") from None

@@ -73,7 +73,7 @@ def _point(p: "Point") -> tuple[str, ...]:
 def history(h: "History") -> Lines:
     if not h.series:
         yield "No run has been scored. Make one with `evalledger run` or `evalledger import`."
-    header = ("WHEN", "BASELINE", "RUN", "SCORE", "95% INTERVAL", "TRIALS", "WHO", "COMMIT", "")
+    header = ("WHEN", "BASELINE", "RUN", "SCORE", "95% INTERVAL", "TRIALS", "RUN BY", "FROM", "")
     for series in h.series:
         what = "The suite" if h.task is None else f"Task {h.task}"
         yield f"{what} under {version(series.grader, series.grader_version)}"

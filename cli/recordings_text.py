@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalledger.api.shelves import Recorded
 
 _LISTED = 20
+_CAUSES = {"new tool": "new to the task"}
 
 
 def _age(stamp: str) -> str:
@@ -59,7 +60,12 @@ def misses(m: "Misses") -> Lines:
     if not m.groups:
         return
     rows = [
-        (g.trials, g.tool or "-", some(g.fields, 3) or f"({g.cause})", some(g.tasks, 4))
+        (
+            g.trials,
+            g.tool or "-",
+            some(g.fields, 3) or f"({_CAUSES.get(g.cause, g.cause)})",
+            some(g.tasks, 4),
+        )
         for g in m.groups[:_LISTED]
     ]
     yield from table([("trials", "tool", "differs in", "tasks"), *rows])
@@ -82,7 +88,9 @@ def misses(m: "Misses") -> Lines:
             yield from (f"    {line}" for line in advice.toml.splitlines())
     if m.untried:
         yield f"\n{count(m.untried, 'rarer declaration')} not tried."
-    if m.advised:
+    if m.advised and not m.advised_recovers:
+        yield "\nNo advised declaration gets a trial past its miss: these calls are new."
+    elif m.advised:
         gain = f"{m.advised_recovers:,} of {count(m.unreplayable, 'trial')}"
         yield f"\nTogether, the advised ones get {gain} past the miss. If they are true of your"
         yield "tools, put them in evalledger.toml, merged with any table of the same name:\n"

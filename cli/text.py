@@ -141,8 +141,11 @@ def changed_answers(changed: Sequence["Stale"]) -> Lines:
 
 def continued(c: "Continued") -> Lines:
     yield f"Continued {count(c.continued, 'trial')}; {len(c.left)} left."
-    for left in c.left[:_LISTED]:
-        yield f"  task {left.task_id}, trial {left.index}: {left.why}"
+    by_cause: dict[str, list[str]] = {}
+    for left in c.left:
+        by_cause.setdefault(left.why, []).append(f"task {left.task_id}, trial {left.index}")
+    for why, (first, *others) in list(by_cause.items())[:_LISTED]:
+        yield f"  {first}{f', and {len(others):,} more' * bool(others)}: {why}"
     yield from report(c)
 
 
@@ -187,7 +190,7 @@ def flips(f: "Flips", most: int | None = None) -> Lines:
                     x.task_id,
                     f"{x.before:.2f} -> {x.after:.2f}",
                     f"p={x.p_value:.2g}",
-                    brief(x.reason or ""),
+                    brief(f"{'was: ' * (label == 'Fixed')}{x.reason}" if x.reason else ""),
                 )
                 for x in listed[:most]
             )

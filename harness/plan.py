@@ -135,6 +135,8 @@ def no_recordings(plan: Plan) -> InputError:
     return InputError(
         "There is no recording of these tasks to replay. Make one by running the same command with "
         f"--tools record{' --allow-live-writes' * writes}, which calls the tools for real."
+        + " An agent with an environment= that resets what they write needs no such flag."
+        * writes
     )
 
 

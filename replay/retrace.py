@@ -26,7 +26,7 @@ def obstacle(transcript: Transcript) -> str | None:
     if any(reply.body is None for reply in transcript.replies):
         return "a model reply was cut short, was no text or held a credential, so was not stored."
     if sum(isinstance(step, ModelCall) for step in steps) > len(transcript.replies):
-        return "it made a model call that evalledger did not see, so the reply was not stored."
+        return "evalledger did not see a model's reply, as with trial.model_call, so has none."
     return None
 
 

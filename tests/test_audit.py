@@ -135,6 +135,16 @@ def test_only_a_completed_trial_can_be_corrected(project):
 PARTS = ("suite", "grader", "agent", "missing", "corrections")
 
 
+def test_explain_charges_a_grader_only_with_the_trials_that_it_graded(scored):
+    scored.edit("g.py", "int(t.task.id[1:]) >= BAR", "t.task.id != 't1' and t.expected")
+    evalledger.rescore("one", "g.py:rule")
+
+    result = evalledger.explain("one", "one")
+
+    assert (result.grader, result.missing) == (-0.25, -0.5)
+    assert "expected" in result.notes[0]
+
+
 def test_explain_keeps_corrections_apart_from_the_agent_and_the_grader(scored):
     correct("two", "t0", score=1, reason="fine")
 
@@ -301,6 +311,9 @@ def test_history_follows_baselines_with_a_series_for_each_grader_version(scored)
     assert text.count("The suite under rule@") == 2 and text.count("suite changed") == 1
     with pytest.raises(InputError, match="No scored baseline has a task 'x'"):
         evalledger.history(task="x")
+    assert "rescore --baselines" in text
+    evalledger.rescore(graders="g.py:rule", baselines=True)
+    assert "rescore" not in evalledger.history().notes[0]
 
 
 def test_a_trials_history_has_its_continuation_verdicts_and_corrections(project):

@@ -176,6 +176,26 @@ def test_loosening_the_policy_for_a_candidate_already_seen_takes_a_recorded_reas
     assert gate("baseline:main", "latest", margin=0.2).margin == 0.05
 
 
+def test_a_change_that_ships_only_by_its_own_looser_policy_is_named_as_that(team):
+    team.begin()
+    team.edit("a.py", "PROMPT = 0", "PROMPT = 25")
+    team.policy("margin = 0.5")
+
+    result = ci()
+
+    assert result.decision == "ship"
+    assert "baseline's policy it would be block: margin went from 0.05 to 0.5" in result.reasons[-1]
+
+
+def test_promoting_a_blocked_run_says_so(team):
+    team.begin()
+    assert ci().decision == "ship" and "blocked" not in str(evalledger.baseline_promote().notes)
+    team.edit("a.py", "PROMPT = 0", "PROMPT = 12")
+    assert ci().decision == "block"
+
+    assert "The gate blocked this run" in evalledger.baseline_promote().notes[0]
+
+
 def test_a_person_can_accept_an_inconclusive_result_but_not_a_block(team):
     team.begin()
     team.edit("a.py", "PROMPT = 0", "PROMPT = 2")
@@ -216,6 +236,21 @@ def test_budgets_are_hard_rules_and_an_unknown_cost_passes_none(team, rule, cost
     team.edit("a.py", "0, 0.01,", f"0, {cost},")
 
     assert ci().decision == decision
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("margin = 16", "0.02 is 2 points"),
+        ("margn = 0.1", "mean `margin`"),
+        ("k = 3", "another table"),
+    ],
+)
+def test_a_slip_in_the_policy_gets_a_hint(team, line, hint):
+    team.policy(line)
+
+    with pytest.raises(InputError, match=hint):
+        ci()
 
 
 def test_limits_on_missing_trials_hold_even_where_the_margin_would(project):
@@ -269,6 +304,8 @@ def test_misses_count_until_they_are_continued_or_a_declaration_removes_them(tea
     team.edit("a.py", '0.01, "a"', '0.01, "b"')
     missed, once_more = ci(), ci(again=True)
     assert "evalledger continue" in missed.reasons[-1] and once_more.b.unreplayable == 200
+    assert "trial.model_call" in missed.notes[-1] and "--on-miss live" in missed.notes[-1]
+    assert team.cli("continue", code=3).count("cannot be continued") == 1
 
     team.edit("a.py", "@tool\n", '@tool(ignore=["note"])\n')
     declared = ci()
@@ -382,7 +419,9 @@ def test_a_broken_grader_does_not_ship_though_there_is_nothing_to_run(team):
     git("checkout", "a.py")
     team.edit("a.py", "t.output", "t.outptu")
 
-    assert "cannot be graded" in ci().reasons[0]
+    result = ci()
+
+    assert "cannot be graded" in result.reasons[0] and "takes the base" not in str(result.notes)
     assert ci(accept="It will be mended.").decision == "ship"
 
 
