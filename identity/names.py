@@ -54,13 +54,17 @@ def local_imports(
     return scope, libraries
 
 
+def _use(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
 def mentions(code: CodeType) -> list[ast.AST]:
     """In place of a syntax tree, for code with no source: every name that it could use."""
-    nodes: list[ast.AST] = [ast.Name(n) for n in sorted({*global_names(code), *code.co_freevars})]
+    nodes: list[ast.AST] = [_use(n) for n in sorted({*global_names(code), *code.co_freevars})]
     for inner in nested(code):
         for step in dis.get_instructions(inner):
             if step.opname == "IMPORT_NAME" and step.argval:
-                nodes += [ast.Import([ast.alias(step.argval, step.argval)]), ast.Name(step.argval)]
+                nodes += [ast.Import([ast.alias(step.argval, step.argval)]), _use(step.argval)]
     return nodes or [ast.Pass()]
 
 

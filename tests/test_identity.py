@@ -501,3 +501,25 @@ def test_a_database_that_a_grader_queries_is_part_of_its_version(project):
             database.execute(f"pragma user_version = {score}")
 
         assert evalledger.rescore("latest", "g.py:rule").runs[0].pass_rate == score
+
+
+def test_code_typed_at_a_prompt_records_replays_and_is_versioned(project):
+    typed = """
+import evalledger
+LIMIT = {limit}
+@evalledger.tool(effect="read")
+def price(): return 3
+def support(trial):
+    import math
+    return math.floor(price()) < LIMIT
+def right(t): return t.output
+"""
+
+    def run(limit, **options):
+        exec(typed.format(limit=limit), names := {"__name__": "__main__"})
+        return project.run(names["support"], names["right"], **options)
+
+    first, again, edited = run(5, tools="record"), run(5), run(2)
+
+    assert [each.pass_rate for each in (first, again, edited)] == [1, 1, 0]
+    assert first.config_hash == again.config_hash != edited.config_hash
