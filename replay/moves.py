@@ -126,7 +126,7 @@ class _Writer:
 
 def moves_since(then: Outline) -> Moves | None:
     """None where the patch of values does all that is needed."""
-    changed = list(then.changed())
+    changed = then.changed()
     new = (new for node in changed for _, new in _new_parts(node))
     placed = [each for value in new for each in _objects_in(value, then)]
     twice = {own for own, times in Counter(map(address, placed)).items() if times > 1}

@@ -1,18 +1,21 @@
 """Which object holds which, among a trial's state and a call's arguments."""
 
+from bisect import bisect, bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 from enum import Enum
+from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple
 
 import msgspec
 
-from evalledger.ledger.values import TAG, contents, details, dumps
+from evalledger.ledger.values import MAX_DEPTH, TAG, contents, details, dumps
 
 Route = list[str | int]
 address = object.__hash__  # As `id`, which would call every audit hook.
 _ATOMS = frozenset({str, int, float, bool, type(None)})
+_PLAIN = frozenset({dict, list})
 
 
 def has_identity(value: Any) -> bool:
@@ -45,7 +48,7 @@ def _key(holder: Any, name: str | int) -> Any:
 def at(value: Any, route: Route) -> Any:
     """Raises LookupError."""
     for name in route:
-        value = (value if type(value) in (dict, list) else parts_of(value))[_key(value, name)]
+        value = (value if type(value) in _PLAIN else parts_of(value))[_key(value, name)]
     return value
 
 
@@ -114,74 +117,92 @@ def _rest_of(value: Any, parts: dict[Any, Any]) -> object:
     return details(value) if parts else dumps(value)
 
 
+def _holds_the_same(now: Any, held: Any, same: Callable[[Any, Any], bool]) -> bool:
+    return (
+        len(now) == len(held)
+        and all(map(same, now, held))
+        and (type(held) is list or all(map(same, now.values(), held.values())))
+    )
+
+
 class Node(NamedTuple):
     value: Any
-    held: Any  # A copy of a list, and otherwise the parts.
-    rest: object
-    holders: list["Node"]
+    held: Any  # What it held: a list for a list, and otherwise a dict.
 
     def parts(self) -> dict[Any, Any]:
         return dict(enumerate(self.held)) if type(self.held) is list else self.held
 
-    def has_changed(self) -> bool:
-        value, held, kind = self.value, self.held, type(self.value)
-        now = value if kind is list or kind is dict else parts_of(value)
-        if len(now) != len(held) or not (all(map(is_, now, held)) or all(map(is_same, now, held))):
-            return True
-        if kind is list:
-            return False
-        values = now.values(), held.values()
-        if not (all(map(is_, *values)) or all(map(is_same, *values))):
-            return True
-        return kind is not dict and _rest_of(value, now) != self.rest
-
 
 class Outline:
-    """Of one moment. It holds each object, so that no other gets the same address."""
+    """Of one moment. It holds each object, so that no other gets the same address.
+
+    A state may have very many, so they stand in flat lists, level by level, once for each route.
+    """
 
     def __init__(self, root: dict[str, Any]) -> None:
-        nodes: dict[int, Node] = {}
-        self._nodes = nodes
-        self._keys: dict[int, dict[int, list[Any]]] = {}
         self.root = root
-        pending: list[tuple[Any, list[Node]]] = [(root, [])]
-        for value, holders in pending:
-            if (own := address(value)) in nodes:
-                nodes[own].holders.extend(holders)
-                continue
-            kind = type(value)
-            is_plain = kind is dict or kind is list
-            held = value.copy() if is_plain else parts_of(value)
-            node = Node(value, held, None if is_plain else _rest_of(value, held), holders)
-            nodes[own] = node
-            for item in held if kind is list else held.values():
-                if type(item) not in _ATOMS:
-                    pending.append((item, [node]))
+        self._values: list[Any] = []
+        self._held: list[Any] = []
+        self._starts = [1]  # Where each one's own objects begin.
+        level: list[Any] = [root]
+        for _ in range(2 * MAX_DEPTH):  # Nothing that can be stored is this deep.
+            if not level:
+                break
+            self._values += level
+            held = [v.copy() if type(v) in _PLAIN else parts_of(v) for v in level]
+            self._held += held
+            level, first = [], len(self._values)
+            for each in held:
+                for item in each if type(each) is list else each.values():
+                    if type(item) not in _ATOMS:
+                        level.append(item)
+                self._starts.append(first + len(level))
+        self._addresses = set(map(address, self._values))
+        self._rest = {
+            address(value): _rest_of(value, held)
+            for value, held in zip(self._values, self._held, strict=True)
+            if type(value) not in _PLAIN
+        }
+        self._names: dict[int, list[str | int]] = {}
 
     def __contains__(self, value: Any) -> bool:
-        return address(value) in self._nodes and has_identity(value)
+        return address(value) in self._addresses and has_identity(value)
 
     def holds_one_twice(self) -> bool:
-        return any(node.holders[1:] and has_identity(node.value) for node in self._nodes.values())
+        found = [address(value) for value in self._values if has_identity(value)]
+        return len(set(found)) < len(found)
 
-    def changed(self) -> Iterator[Node]:
+    def changed(self) -> list[Node]:
         """The objects that no longer hold what they held."""
-        return (n for n in self._nodes.values() if n.has_changed() and has_identity(n.value))
+        found = {}
+        for value, held in zip(self._values, self._held, strict=True):
+            if type(value) in _PLAIN:
+                if _holds_the_same(value, held, is_) or _holds_the_same(value, held, is_same):
+                    continue
+            elif not has_identity(value) or (
+                _holds_the_same(parts := parts_of(value), held, is_same)
+                and _rest_of(value, parts) == self._rest[address(value)]
+            ):
+                continue
+            found[address(value)] = Node(value, held)
+        return list(found.values())
+
+    @cached_property
+    def _places(self) -> tuple[list[int], list[int]]:
+        """The addresses in order, and the place of each."""
+        addresses = list(map(address, self._values))
+        return sorted(addresses), sorted(range(len(addresses)), key=addresses.__getitem__)
 
     def routes(self, value: Any) -> list[Route]:
         """All that led to it."""
-        holders = {address(each.value): each for each in self._nodes[address(value)].holders}
-        found = [
-            [*route, name_of(key)]
-            for holder in holders.values()
-            for route in self.routes(holder.value)
-            for key in self._keys_in(holder)[address(value)]
-        ]
-        return found if holders else [[]]
+        (addresses, places), own = self._places, address(value)
+        return list(map(self._route, places[bisect_left(addresses, own) : bisect(addresses, own)]))
 
-    def _keys_in(self, node: Node) -> dict[int, list[Any]]:
-        if (own := address(node.value)) not in self._keys:
-            self._keys[own] = {}
-            for key, item in node.parts().items():
-                self._keys[own].setdefault(address(item), []).append(key)
-        return self._keys[own]
+    def _route(self, place: int) -> Route:
+        if not place:
+            return []
+        holder = bisect(self._starts, place) - 1
+        if holder not in self._names:
+            parts = Node(None, self._held[holder]).parts().items()
+            self._names[holder] = [name_of(key) for key, v in parts if type(v) not in _ATOMS]
+        return [*self._route(holder), self._names[holder][place - self._starts[holder]]]
