@@ -14,7 +14,7 @@ from evalledger.ledger.hashing import digest
 from evalledger.ledger.secrets import TrialSecrets
 from evalledger.ledger.values import canonical, canonical_json, decode, dumps, encode
 from evalledger.replay.folder import Folder, Listing, needs_folder
-from evalledger.replay.moves import HeldOtherwise, Moves, make_moves, moves_in
+from evalledger.replay.moves import HeldOtherwise, make_moves, moves_in
 from evalledger.replay.outlines import Outline, Route, at, has_identity, name_of, parts_of, put
 from evalledger.replay.patches import Patch, apply_patch, make_patch, patched
 
@@ -29,7 +29,7 @@ EMPTY = Snapshot(b"{}", {})
 
 def _shared(value: Any, route: Route, state: Outline) -> Iterator[list[Route]]:
     if value in state:
-        yield [route, state.routes(value)[0][1:]]
+        yield [route, state.routes(value)[0]]
         return
     for key, part in parts_of(value).items():
         if type(part) is not str:
@@ -117,10 +117,10 @@ class Belongings:
     def outline(self, arguments: dict[str, Any]) -> Outline:
         return Outline({"state": self.state, "arguments": arguments})
 
-    def stored(self, moves: Moves) -> Any:
-        return decode(self.folder.hide(encode(moves)) if self.folder else encode(moves))
+    def stored(self, packed: Any) -> Any:
+        return decode(self.folder.hide(encode(packed)) if self.folder else encode(packed))
 
-    def apply(self, patch: Patch, arguments: dict[str, Any]) -> None:
+    def apply(self, patch: Patch, arguments: dict[str, Any], stand_ins: dict[int, Any]) -> None:
         """Raises HeldOtherwise, also where that has spoilt the state."""
         if files := [change for change in patch if change[0][0] == "files"]:
             self.open_folder().apply(files)
@@ -129,7 +129,7 @@ class Belongings:
         before = self._encoded() if own else b"{}"
         if moves := moves_in(patch):
             involved = {name: v for name, v in arguments.items() if name in moves.arguments}
-            make_moves(moves, {"state": self.state, "arguments": involved})
+            make_moves(moves, {"state": self.state, "arguments": involved}, stand_ins)
             given = [change for change in given if change[0][1] not in involved]
         apply_patch({"state": self.state, "arguments": arguments}, given if moves else own + given)
         if own:
@@ -138,16 +138,21 @@ class Belongings:
             if not is_right and self.outline({}).holds_one_twice():
                 raise HeldOtherwise
 
-    def shared_with(self, result: Any) -> list[list[Route]]:
-        """[route in the result, route in the state] of each object that is in both: whoever
-        changes it through one changes the other."""
+    def shared_with(self, result: Any, arguments: dict[str, Any]) -> list[list[Route]]:
+        """[route in the result, route in the state or the arguments] of each object that is in
+        both: whoever changes it through one changes the other."""
         if not (has_identity(result) or parts_of(result)):
             return []
-        return list(_shared(result, [], self.outline({})))
+        shared = list(_shared(result, [], self.outline(arguments)))
+        return shared and self.stored(shared)
 
-    def share(self, result: Any, shared: list[list[Route]]) -> Any:
-        for in_result, in_state in shared:
-            result = put(result, in_result, at(self.state, in_state))
+    def share(self, result: Any, arguments: dict[str, Any], shared: list[list[Route]]) -> Any:
+        root = {"state": self.state, "arguments": arguments}
+        try:
+            for in_result, route in decode(self.reveal(encode(shared))):
+                result = put(result, in_result, at(root, route))
+        except (LookupError, TypeError):
+            raise HeldOtherwise from None
         return result
 
 

@@ -73,6 +73,13 @@ class Call(Inside):
             self.view_contexts()
         self.asked = strand.session.owned.dumps(self.arguments)
 
+    @property
+    def objects(self) -> dict[str, Any]:
+        """The arguments that are the agent's own objects, which a Python function may change."""
+        if not self.has_mutables or isinstance(self.callee, Remote):
+            return {}
+        return {name: v for name, v in self.arguments.items() if name not in self.contexts}
+
     def view_contexts(self) -> None:
         self.arguments |= {name: context.view() for name, context in self.contexts.items()}
 

@@ -1,12 +1,13 @@
 """Another trial's values of ignored arguments, which a recording may carry into this trial."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from evalledger.ledger.diffs import ABSENT, Path, differences
+from evalledger.ledger.diffs import ABSENT, differences
 from evalledger.ledger.values import TAG, UNKNOWN
 from evalledger.replay.moves import MOVES, moves_in
+from evalledger.replay.outlines import Route
 
 _MIN_CUT = 12  # A shorter text is not taken for the start of a longer one.
 _DISTINCTIVE = 7  # Digits, from which an equal number is no coincidence.
@@ -110,20 +111,40 @@ def written_to_state(patch: list[list[Any]], foreign: list[Foreign]) -> list[For
     return [value for value in foreign if any(map(value.is_in, written))]
 
 
-def unlike_arguments(recorded: Any, own: Any) -> list[Path]:
-    """Where packed arguments differ. In a list of another length, no place means the same."""
-    return [
-        path[:-1] if isinstance(path[-1], int) and ABSENT in (old, new) else path
-        for path, old, new in differences(recorded, own)
-    ]
+def _as_route(packed: Any, path: Iterable[Any]) -> Route:
+    """A path in packed arguments, as far as it can be followed in the objects themselves."""
+    route: Route = ["arguments"]
+    for key in path:
+        if not (isinstance(packed, dict) and TAG in packed):
+            route.append(key)
+        elif key != "value" or packed[TAG] not in ("object", "tuple", "deque"):
+            break
+        try:
+            packed = packed[key]
+        except (LookupError, TypeError):
+            break
+    return route
 
 
-def changed_where_unlike(patch: list[list[Any]], unlike: list[Path]) -> str | None:
-    """An argument that the recorded call changed just where this trial's is another."""
-    moves = moves_in(patch)
-    changed = [tuple(path[1:]) for path, *_ in patch if path[0] == "arguments"]
-    changed += [(name,) for name in moves.edited_arguments] if moves else []
-    return next((a[0] for a in changed for b in unlike if a[: len(b)] == b[: len(a)]), None)
+class Unlike:
+    """Where a call's packed arguments differ from the recorded ones, in what is ignored."""
+
+    def __init__(self, recorded: Any, own: Any) -> None:
+        self._recorded = recorded
+        self._routes = [  # In a list of another length, no place means the same.
+            _as_route(recorded, path[:-1] if type(path[-1]) is int and ABSENT in ends else path)
+            for path, *ends in differences(recorded, own)
+        ]
+
+    def meets(self, route: Route) -> bool:
+        return any(route[: len(other)] == other[: len(route)] for other in self._routes)
+
+    def changed_by(self, patch: list[list[Any]]) -> str | int | None:
+        """The name of an argument that the recorded call changed in such a place."""
+        moves = moves_in(patch)
+        routes = [_as_route(self._recorded, p[1:]) for p, *_ in patch if p[0] == "arguments"]
+        routes += (path for edit in (moves.edits if moves else ()) for path in edit.paths())
+        return next((route[1] for route in routes if self.meets(route)), None)
 
 
 def masked(state: Any, start: Any, foreign: list[Foreign]) -> Any:

@@ -20,7 +20,7 @@ from evalledger.replay.keys import ANY_STATE, incomparable, split_ignored
 from evalledger.replay.misses import RECORD
 from evalledger.replay.moves import MOVES, moves_since
 from evalledger.replay.outages import is_outage
-from evalledger.replay.outlines import respelt
+from evalledger.replay.outlines import has_identity, respelt
 from evalledger.replay.patches import Patch, make_patch
 from evalledger.replay.revive import CannotRevive, revive, why_not_revivable
 from evalledger.replay.session import Session
@@ -105,8 +105,7 @@ class Live(Source):
         if not self._running:
             self._last = session.owned.snapshot()
             if effect == "write" and self._records and not isinstance(call.callee, Remote):
-                own = {name: v for name, v in call.arguments.items() if name not in call.contexts}
-                call.outline = session.owned.outline(own)
+                call.outline = session.owned.outline(call.objects)
         if self.ids:
             with self._clear_ids():
                 call.outgoing = {
@@ -138,6 +137,23 @@ class Live(Source):
                 self._exchange_state(call, ids.to_recorded)
             elif self._session.owned.state:
                 self.recordable = False  # Its changes to the state hold live ids.
+            self._change_arguments(ids, call)
+
+    def _change_arguments(self, ids: Ids, call: Call) -> None:
+        """As the tool changed the copies that it got of them, with live ids."""
+        owned, given = self._session.owned, call.outgoing or {}
+        copies = {
+            name: given[name]
+            for name, own in call.objects.items()
+            if given[name] is not own and own is call.bound[name] and has_identity(own)
+        }
+        if copies:
+            asked = decode(call.asked)
+            after = {n: exchanged(v, call.name, ids.to_recorded, n) for n, v in copies.items()}
+            patch = changes_to(
+                "arguments", encode({n: asked[n] for n in copies}), owned.dumps(after)
+            )
+            owned.apply(decode(owned.reveal(encode(patch))), call.arguments, {})
 
     def end(self, call: Call, error: BaseException | None) -> ToolCall:
         session, owned = self._session, self._session.owned
@@ -158,7 +174,8 @@ class Live(Source):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
         if call.world is not None and not session.closed:
             self.worlds[len(session.steps)] = call.world
-        shared = owned.shared_with(call.result) if owned.state else None
+        may_share = owned.state or call.has_mutables
+        shared = owned.shared_with(call.result, call.objects) if may_share else None
         step = call.step(
             result, error, "live", state, Raw(patch) if patch else None, shared or None
         )

@@ -8,9 +8,8 @@ from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple
 
-import msgspec
-
 from evalledger.ledger.values import MAX_DEPTH, TAG, contents, details, dumps
+from evalledger.replay.revive import set_field
 
 Route = list[str | int]
 address = object.__hash__  # As `id`, which would call every audit hook.
@@ -52,12 +51,6 @@ def at(value: Any, route: Route) -> Any:
     return value
 
 
-def _set_field(instance: Any, name: str, value: Any) -> None:
-    """Without any code of its class, which ran when the call was recorded."""
-    is_struct = isinstance(instance, msgspec.Struct)
-    (msgspec.structs.force_setattr if is_struct else object.__setattr__)(instance, name, value)
-
-
 def put(holder: Any, route: Route, value: Any) -> Any:
     """`holder` with `value` at `route`: changed in place, unless it is a tuple."""
     if not route:
@@ -68,7 +61,7 @@ def put(holder: Any, route: Route, value: Any) -> Any:
     if isinstance(holder, dict | list | deque):
         holder[key] = part
     else:
-        _set_field(holder, key, part)
+        set_field(holder, key, part)
     return holder
 
 
@@ -82,14 +75,9 @@ def refill(target: Any, source: Any) -> None:
         target.extend(source)
     elif type(target).__module__ == "numpy":
         target[...] = source
-    elif hasattr(type(target), "model_construct"):
-        target.__setstate__(source.__getstate__())
     else:
-        fields = parts_of(source)
-        for name in parts_of(target).keys() - fields.keys():
-            object.__delattr__(target, name)
-        for name, value in fields.items():
-            _set_field(target, name, value)
+        for name, value in parts_of(source).items():
+            set_field(target, name, value)
 
 
 def respelt(live: Any, new: Any) -> Any:
@@ -165,8 +153,12 @@ class Outline:
         }
         self._names: dict[int, list[str | int]] = {}
 
+    def held(self, value: Any) -> bool:
+        """Whether it held this very object, which is no plain text or number."""
+        return address(value) in self._addresses
+
     def __contains__(self, value: Any) -> bool:
-        return address(value) in self._addresses and has_identity(value)
+        return self.held(value) and has_identity(value)
 
     def holds_one_twice(self) -> bool:
         found = [address(value) for value in self._values if has_identity(value)]

@@ -17,16 +17,16 @@ from evalledger.replay.cursor import Cursor
 from evalledger.replay.foreign import (
     Foreign,
     Leaked,
+    Unlike,
     as_own,
-    changed_where_unlike,
     foreign_values,
     masked,
-    unlike_arguments,
     written_to_state,
 )
 from evalledger.replay.keys import ANY_STATE, call_key, credentials, incomparable, split_ignored
 from evalledger.replay.misses import GO_ON, RECORD, explain_miss, spell_call
 from evalledger.replay.moves import HeldOtherwise, moves_in
+from evalledger.replay.outlines import at
 from evalledger.replay.patches import patched
 from evalledger.replay.recordings import START, Entry, Snapshot, pack_error
 from evalledger.replay.revive import CannotRevive, revive, revive_error
@@ -146,7 +146,7 @@ class Replay(Source):
         if foreign := self._foreign(entry, ignored):
             result = as_own(result, foreign)
             as_own(pack_error(recorded), foreign)
-        arguments = self._to_change(call, entry) if entry.ignored != ignored else call.arguments
+        stand_ins = self._stand_ins(call, entry) if entry.ignored != ignored else {}
         answer = encode(result)
         if PLAIN_WORD in (given := self._reveal(answer)):
             raise Miss(
@@ -164,9 +164,16 @@ class Replay(Source):
             if entry in self._cursor.ahead:
                 self._early[entry] = len(session.steps)
                 self.recordable = self.recordable and not changes
-        self._make_changes(call, entry, due, ignored, arguments)
-        if recorded.shared and not self._cursor.ahead:
-            call.result = session.owned.share(call.result, recorded.shared)
+        try:
+            self._make_changes(call, entry, due, ignored, stand_ins)
+            if recorded.shared and not self._cursor.ahead:
+                call.result = session.owned.share(call.result, call.objects, recorded.shared)
+        except HeldOtherwise:
+            raise Spoilt(
+                f"What {call.name} changes or returns is one object in two places, of trial.state "
+                "or the arguments, in only one of this trial and its recording. Keep a copy in "
+                f"each place. {RECORD}"
+            ) from None
         call.runs = False
         session.steps.append(
             replace(step, error=frozen(recorded.error)) if recorded.error else step
@@ -199,22 +206,23 @@ class Replay(Source):
             raise Miss(explain_miss(self._cursor, key, matched, state))
         return *served, ignored
 
-    def _to_change(self, call: Call, entry: Entry) -> dict[str, Any]:
-        """The arguments, where ignored ones differ. Of those, the state gets the recorded values,
-        as the recording's later calls expect."""
+    def _stand_ins(self, call: Call, entry: Entry) -> dict[int, Any]:
+        """Where ignored arguments differ, the state gets the recorded ones, as the recording's
+        later calls expect."""
         if not (patch := entry.call.changes):
-            return call.arguments
+            return {}
         recorded = entry.call.arguments
-        unlike = unlike_arguments(recorded, decode(self._session.secrets.scrub(call.asked)))
-        if name := changed_where_unlike(patch, unlike):
+        unlike = Unlike(recorded, decode(self._session.secrets.scrub(call.asked)))
+        if name := unlike.changed_by(patch):
             raise Miss(
                 f"{call.name} changes a part of {name} that is declared ignore and differs from "
                 "the recording's, so that change cannot be replayed. Stop ignoring it."
             )
-        stored = moves.arguments if (moves := moves_in(patch)) else set()
-        return call.arguments | {
-            name: revive(decode(self._reveal(encode(recorded[name]))))
-            for name in stored.intersection(path[0] for path in unlike)
+        moves, revealed = moves_in(patch), decode(self._reveal(encode(recorded)))
+        return {
+            place: at(revive(revealed[route[1]]), route[2:])
+            for place, route in enumerate(moves.known if moves else ())
+            if unlike.meets(route)
         }
 
     def _make_changes(
@@ -223,7 +231,7 @@ class Replay(Source):
         entry: Entry,
         due: list[Entry],
         ignored: dict[str, Any],
-        arguments: dict[str, Any],
+        stand_ins: dict[int, Any],
     ) -> None:
         for change in due:
             if change is not entry and change.call.state not in (ANY_STATE, self._state()):
@@ -233,13 +241,9 @@ class Replay(Source):
                 self._in_state += written_to_state(patch, self._foreign(change, own))
                 revealed = decode(self._reveal(encode(patch)))
                 try:
-                    self._session.owned.apply(revealed, arguments)
-                except HeldOtherwise:
-                    raise Spoilt(
-                        f"What {change.key.tool} changes is one object in two places, of "
-                        "trial.state or the arguments, in only one of this trial and its "
-                        f"recording. {RECORD}"
-                    ) from None
+                    self._session.owned.apply(
+                        revealed, call.arguments, stand_ins if change is entry else {}
+                    )
                 except CannotRevive as reason:
                     raise Spoilt(_why(reason, call.name)) from None
                 for name, context in call.contexts.items():

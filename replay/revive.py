@@ -8,6 +8,7 @@ import dataclasses
 import sys
 from collections import Counter, OrderedDict
 from contextlib import suppress
+from copy import deepcopy
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, cast
@@ -46,6 +47,33 @@ def loaded_class(name: str, base: type = object) -> type | None:
     return exact[-1] if exact else matches[0] if len(matches) == 1 else None
 
 
+def set_details(model: Any, details: Any) -> None:
+    given, private = details
+    object.__setattr__(model, "__pydantic_fields_set__", set(given))
+    if private is not None or not model.__pydantic_root_model__:
+        object.__setattr__(model, "__pydantic_private__", revive(private))
+
+
+def set_field(instance: Any, name: str, *value: Any) -> None:
+    """Or with no value, remove it. No code of the class runs: it ran when this was recorded."""
+    kind = type(instance)
+    extras = instance.__pydantic_extra__ if hasattr(kind, "model_construct") else None
+    if (
+        extras is not None
+        and name not in kind.model_fields
+        and (name in extras or name in instance.model_fields_set)
+    ):
+        extras.update({name: value[0]}) if value else extras.pop(name)
+    elif not value:
+        object.__delattr__(instance, name)
+    elif isinstance(instance, msgspec.Struct):
+        msgspec.structs.force_setattr(instance, name, *value)
+    elif hasattr(kind, "model_construct"):
+        vars(instance)[name] = value[0]
+    else:
+        object.__setattr__(instance, name, *value)
+
+
 def build(packed: dict[str, Any], value: Any) -> Any:
     name = packed.get("class", "")
     kind: Any = None
@@ -55,23 +83,31 @@ def build(packed: dict[str, Any], value: Any) -> Any:
         raise CannotRevive(name)
     if issubclass(kind, Enum) or kind in (Counter, OrderedDict):
         return kind(value)
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
-        instance = object.__new__(kind)
-        for field, item in value.items():
-            object.__setattr__(instance, field, item)
-        return instance
     if hasattr(kind, "model_construct"):
-        given, private = packed["details"]
-        instance = kind.model_construct(_fields_set=set(given), **value)
-        object.__setattr__(instance, "__pydantic_private__", revive(private))
-        return instance
-    if issubclass(kind, msgspec.Struct) or kind is SimpleNamespace:
-        return kind(**value)
+        instance = kind.__new__(kind)
+        if not kind.__pydantic_root_model__:
+            has_extras = kind.model_config.get("extra") == "allow"
+            object.__setattr__(instance, "__pydantic_extra__", {} if has_extras else None)
+        set_details(instance, packed["details"])
+    elif issubclass(kind, msgspec.Struct):  # Its hook cannot be skipped, so that gets copies.
+        instance = kind(**deepcopy(value) if hasattr(kind, "__post_init__") else value)
+    elif dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
+        instance = object.__new__(kind)
+    elif kind is SimpleNamespace:
+        instance = kind()
+    else:
+        return _built_whole(kind, packed, value)
+    for field, item in value.items():
+        set_field(instance, field, item)
+    return instance
+
+
+def _built_whole(kind: Any, packed: dict[str, Any], value: Any) -> Any:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return tuple.__new__(kind, value)
     if kind.__module__ == "numpy":
         return sys.modules["numpy"].array(value, packed["details"])[()]
-    raise CannotRevive(name)
+    raise CannotRevive(packed["class"])
 
 
 def revive(packed: Any) -> Any:

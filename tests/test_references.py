@@ -7,6 +7,7 @@ from copy import copy, deepcopy
 from dataclasses import dataclass
 from uuid import uuid4
 
+import msgspec
 import pydantic
 import pytest
 
@@ -163,17 +164,74 @@ def test_an_instance_that_a_tool_replaces_is_left_as_it_was(project):
     assert (project.outputs(), FREE.status) == ([["paid", "free"]], "free")
 
 
-def test_an_agent_that_shares_otherwise_than_the_recorded_one_misses(project):
+@pytest.mark.parametrize("changes_it", [False, True])
+def test_a_copy_in_place_of_the_states_own_object_misses_only_if_that_changes(project, changes_it):
     @tool
     def check_out(trial, cart):
         trial.state["orders"] = [trial.state.pop("cart")]
+        if changes_it:
+            cart["paid"] = True
+
+    def with_a_copy(trial):
+        check_out(trial, cart := dict(trial.state["cart"]))
+        return trial.state["orders"][0] is cart
 
     project.suite(state={"cart": {"apples": 1}})
     project.record(lambda t: check_out(t, t.state["cart"]))
 
-    project.run(lambda t: check_out(t, dict(t.state["cart"])))
+    project.run(with_a_copy)
 
-    assert "one object in two places" in project.trials()[0].cause
+    [trial] = project.trials()
+    assert "one object in two places" in trial.cause if changes_it else trial.output is False
+
+
+def test_what_a_write_does_not_touch_stays_as_this_agent_made_it(project):
+    @tool
+    def requote(trial):
+        trial.state["quotes"]["c"] = {"price": 3}
+
+    def agent(trial, order, limit):
+        trial.state["quotes"] = {name: {"price": 1} for name in order} | {"limit": limit}
+        requote(trial)
+        return repr([list(trial.state["quotes"]), trial.state["quotes"]["limit"]])
+
+    project.record(lambda trial: agent(trial, "abc", 5))
+    project.run(lambda trial: agent(trial, "bac", 5.0))
+
+    assert project.outputs() == ["[['b', 'a', 'c', 'limit'], 5.0]"]
+
+
+def test_a_result_is_the_argument_or_the_object_in_the_state_that_it_was(project):
+    @tool
+    def save(trial, draft):
+        file = trial.state[str(trial.workdir / "a.txt")] = Order("saved", [])
+        return draft, file
+
+    def agent(trial):
+        same, file = save(trial, draft := {"text": "Hi."})
+        return [same is draft, [file is each for each in trial.state.values()]]
+
+    project.record(agent)
+    project.run(agent)
+
+    assert project.outputs() == [[True, [True]]]
+
+
+def test_no_code_of_a_class_changes_a_replayed_instance(project):
+    class Log(msgspec.Struct):
+        lines: list
+
+        def __post_init__(self):
+            self.lines.append("created")
+
+    @tool(effect="read")
+    def fetch():
+        return Log([])
+
+    project.record(lambda trial: fetch().lines)
+    project.run(lambda trial: fetch().lines)
+
+    assert project.outputs() == [["created"]]
 
 
 def test_a_connection_in_an_ignored_argument_moves_with_it(project):
@@ -192,7 +250,7 @@ def test_a_connection_in_an_ignored_argument_moves_with_it(project):
     assert project.outputs() == [[["b", None], ["a", None]]]
 
 
-@pytest.mark.parametrize("change", ["store", "mark", "rebuild", "append"])
+@pytest.mark.parametrize("change", ["store", "mark", "sort", "rebuild", "append"])
 def test_an_ignored_value_stays_this_trials_own_or_the_call_misses(project, change):
     @tool(ignore=["ticket.meta.notes"])
     def file(trial, ticket):
@@ -200,20 +258,22 @@ def test_an_ignored_value_stays_this_trials_own_or_the_call_misses(project, chan
             trial.state["tickets"] = [ticket]
         elif change == "mark":
             ticket["meta"]["done"] = True
+        elif change == "sort":
+            ticket["items"].reverse()
         elif change == "rebuild":
             ticket["meta"] = ticket["meta"] | {"done": True}
         else:
             ticket["meta"]["notes"].append("Filed.")
 
     def agent(trial, notes):
-        file(trial, ticket := {"meta": {"notes": notes}})
+        file(trial, ticket := {"meta": {"notes": notes}, "items": [{"n": 1}, {"n": 2}]})
         return ticket["meta"]["notes"]
 
     project.record(lambda trial: agent(trial, ["The printer jams.", "It is urgent."]))
 
     report = project.run(lambda trial: agent(trial, ["No toner."]))
 
-    if change in ("store", "mark"):
+    if change in ("store", "mark", "sort"):
         assert project.outputs() == [["No toner."]]
     else:
         assert (report.unreplayable, report.agent_failures) == (1, 0)
@@ -233,13 +293,14 @@ def test_references_last_through_an_exchange_of_ids(project):
 
     @tool
     def note(trial, ticket, text):
-        trial.state[ticket].items.append(text)
+        trial.state[ticket["id"]].items.append(text)
+        ticket["noted"] = text
 
     def agent(trial, text):
-        ticket = create(trial)["id"]
-        order = trial.state[ticket]
+        ticket = create(trial)
+        order = trial.state[ticket["id"]]
         note(trial, ticket, text)
-        return [order.items, order.status == ticket]
+        return [order.items, order.status == ticket["id"], ticket["noted"]]
 
     project.record(evalledger.agent(lambda t: agent(t, "old"), environment=desk))
 
@@ -247,7 +308,7 @@ def test_references_last_through_an_exchange_of_ids(project):
         evalledger.agent(lambda t: agent(t, "new"), environment=desk), on_miss="live"
     )
 
-    assert (report.went_live, project.outputs()) == (1, [[["new"], True]])
+    assert (report.went_live, project.outputs()) == (1, [[["new"], True, "new"]])
 
 
 def test_moves_go_through_a_recordings_file(project, new_store):

@@ -324,7 +324,7 @@ def test_an_object_held_twice_only_in_the_replay_is_a_miss_once_it_changes(proje
 
     project.run(lambda trial: agent(trial, lambda cart: cart))
 
-    assert "in two places" in cause(project)
+    assert "one object in two places" in cause(project)
 
 
 def test_what_the_agent_holds_stays_as_it_was_when_a_tool_takes_it_out_of_the_state(project):
