@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from evalledger.executors.choice import Recipe
 from evalledger.executors.worker import Errand, Worker
-from evalledger.identity.fingerprint import Fingerprint
+from evalledger.identity.fingerprint import UNSEEN, Fingerprint
 from evalledger.identity.loading import describe_error, search_only
 from evalledger.identity.places import owner_of_file, owner_of_module
 from evalledger.ledger.errors import InputError
@@ -141,7 +141,7 @@ class Shipment:
         for label in sorted(self.parts.keys() | theirs.keys()):
             ours, found = self.parts.get(label), theirs[label].hash if label in theirs else None
             # An object is the driver's own code. A file that only one has met is checked if read.
-            counts = (is_named and not label.startswith("file ")) or (
+            counts = (is_named and not label.startswith(("file ", UNSEEN))) or (
                 ours and found and re.search(r"(^|: )(library|file) ", label)
             )
             if counts and ours != found:

@@ -1,7 +1,8 @@
 """`@grader`: a plain function from a trajectory to a verdict."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, get_args, overload
@@ -63,9 +64,7 @@ class Grader:
         try:
             answer = self.function(trajectory)
             if inspect.iscoroutine(answer):
-                import asyncio
-
-                answer = asyncio.run(answer)
+                answer = _awaited(answer)
             result = _read(answer)
         except Adjourned:
             raise
@@ -75,6 +74,17 @@ class Grader:
             cause = describe_error(error) + _where_it_is(error)
             result = "ungraded", None, f"The grader raised {cause}"
         return ("ungraded", None, trajectory.refusal) if trajectory.refusal else result
+
+
+def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """On another thread where this one has a loop running, as in a notebook."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, coroutine).result()
 
 
 def _where_it_is(error: BaseException) -> str:

@@ -82,6 +82,7 @@ def fingerprint(ledger: Ledger, grader: Grader) -> Fingerprint | Unchanging:
     if isinstance(grader.function, Rubric | Panel):
         return Unchanging(definition_of_judge(grader.function))
     code = Fingerprint(grader, files=grader.files, outside=grader.outside)
+    code.tie_to_unseen_objects()
     code.watcher.sees_databases = True
     code.recall(definitions(ledger, tables.graders.c.code_hash == code.code_hash))
     return code

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CellType
 from typing import Any, NamedTuple
@@ -52,6 +52,7 @@ class Constant(NamedTuple):
     reached: list[Any]
     opaque: bool
     from_library: bool = False
+    hidden: Sequence[Any] = ()
 
 
 class _Rest(NamedTuple):
@@ -108,9 +109,8 @@ class Constants:
         elif len(data) <= MAX_TEXT and not _SECRET_FIELD.search(data):
             text = msgspec.json.format(data).decode()
         opaque = description.opaque or unordered
-        return Constant(
-            Part(digest(data), text), description.reached, opaque, description.from_library
-        )
+        part, reached = Part(digest(data), text), description.reached
+        return Constant(part, reached, opaque, description.from_library, description.hidden)
 
     def of(self, value: Any, holder: Holder | None) -> Constant:
         constant = now = self._now(value, holder)

@@ -1,6 +1,7 @@
 """A live value as plain data, with a list of the code that it refers to."""
 
 import functools
+import operator
 import re
 import string
 from collections import defaultdict, deque
@@ -10,9 +11,10 @@ from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from evalledger.identity.ambient import Ambient, Sources, of_class
+from evalledger.identity.ambient import WORLD, Ambient, Sources, of_class
 from evalledger.identity.places import Owner, owner_of_file, owner_of_module
-from evalledger.ledger.values import TAG, TooDeep, contents, dumps, is_plain, pack
+from evalledger.identity.sources import bytecode
+from evalledger.ledger.values import TAG, TooDeep, class_name, contents, dumps, is_plain, pack
 
 MAX_DEPTH = 50
 # The built-in graders and agent are hashed like a user's. The rest of evalledger is in nobody's
@@ -24,6 +26,8 @@ _BUILT_IN = (
     "evalledger.harness.ready",
 )
 
+_DATA = (str, re.Pattern, dict, list, tuple, set, frozenset)
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _HOLDERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -59,6 +63,11 @@ def _is_written(item: Any) -> bool:
     return isinstance(item, FunctionType) and "__name__" in item.__globals__
 
 
+def is_options(value: Any) -> bool:
+    """From the command line."""
+    return class_name(type(value)) == "argparse:Namespace"
+
+
 def _attributes(value: Any) -> dict[str, Any]:
     slots = {
         name: getattr(value, name)
@@ -67,6 +76,12 @@ def _attributes(value: Any) -> dict[str, Any]:
         if isinstance(slot, MemberDescriptorType) and name[:2] != "__" and hasattr(value, name)
     }
     return slots | dict(getattr(value, "__dict__", {}))
+
+
+def compiled_in(value: Any) -> list[Any]:
+    """The code that a library's object, such as a template, has compiled."""
+    held = _attributes(value).values()
+    return [bytecode(f.__code__) for f in held if type(f) is FunctionType and not _is_written(f)]
 
 
 class Description:
@@ -86,6 +101,7 @@ class Description:
         self.from_library = False
         self.reached: list[Any] = []
         self.opaque = False
+        self.hidden: list[Any] = []  # Libraries' objects of which only a little shows.
         self._stop_at = stop_at
         self._inside: set[int] = set()
         self.data = self._of(value)
@@ -131,6 +147,8 @@ class Description:
             return [self._of(value.default_factory), self._of(dict(value))]
         if isinstance(value, PurePath):
             return value.as_posix()
+        if kind in _GETTERS:
+            return [kind.__name__, self._of(value.__reduce__())]
         if kind in _HOLDERS:
             return [self._of(getattr(value, name)) for name in _HOLDERS[kind]]
         if isinstance(value, FunctionType | type | ModuleType):
@@ -178,13 +196,19 @@ class Description:
         if whose == "project":
             return [kind.__name__, self._of(_attributes(value))]
         if whose == "python":
-            if callable(value) and isinstance(getattr(value, "__self__", None), str | re.Pattern):
+            if callable(value) and isinstance(getattr(value, "__self__", None), _DATA):
                 return [value.__name__, self._of(value.__self__)]
+            if self._sources is not WORLD and is_options(value):
+                return self._of(vars(value))
+            if self._sources is not WORLD and kind.__module__ == "configparser":
+                parser = getattr(value, "parser", value)  # Of a section.
+                return self._of({name: dict(parser.items(name, raw=True)) for name in parser})
             if (packed := pack(value))[TAG] != "opaque":
                 return packed
         self.opaque = self.opaque or whose != "evalledger"
         if whose != "library":  # The names of Python's own types change between its versions.
             return ["object", getattr(value, "__name__", None) if callable(value) else None]
+        self.hidden.append(value)
         visible = {
             name: item
             for name, item in _attributes(value).items()

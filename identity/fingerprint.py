@@ -15,6 +15,10 @@ from evalledger.identity.reads import Watcher
 from evalledger.identity.walk import Kind, Walk
 from evalledger.ledger.definitions import Definition, Part
 from evalledger.ledger.errors import InputError
+from evalledger.ledger.values import value_hash
+
+UNSEEN = "objects that cannot be looked into"
+_tokens: dict[int, tuple[Any, str]] = {}  # Each object is held, so that its id is not used again.
 
 
 def _home(entry: Any) -> Path:
@@ -49,6 +53,7 @@ class Fingerprint:
         walk = Walk(self._constants, outside, kind)
         walk.run(subject, settings or {})
         self.parts: dict[str, Part] = walk.parts
+        self._unseen = walk.unseen
         self.wrappers, self.functions = walk.wrappers, walk.functions
         self.holders, self.assigned = walk.holders, walk.assigned()
         self.changed, self.read = walk.changed, walk.read
@@ -70,6 +75,13 @@ class Fingerprint:
     def code_hash(self) -> str:
         """What stays the same whichever files the code turns out to read."""
         return Definition(self.parts).hash
+
+    def tie_to_unseen_objects(self) -> None:
+        """Where nothing shows what an object is, the hash holds only for that very object."""
+        tokens = [_tokens.setdefault(id(v), (v, os.urandom(16).hex()))[1] for v in self._unseen]
+        if tokens:
+            kinds = ", ".join(sorted({type(value).__name__ for value in self._unseen}))
+            self.parts[f"{UNSEEN}: {kinds}"] = Part(value_hash(tokens))
 
     def reaches(self, function: Any) -> bool:
         return any(function is found for found in self.functions)

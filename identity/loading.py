@@ -14,6 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from evalledger.identity.edited import forget_if_edited
 from evalledger.identity.places import owner_of_file, project_root
 from evalledger.identity.reads import Watcher
 from evalledger.ledger.errors import InputError
@@ -197,5 +198,6 @@ def load_all(references: Sequence[Any]) -> list[Any]:
     if not any(isinstance(reference, str) for reference in references):
         return list(references)
     _imports.reset()
+    forget_if_edited()
     with importing_project():
         return [_load(item) if isinstance(item, str) else item for item in references]

@@ -62,6 +62,9 @@ def mentions(code: CodeType) -> list[ast.AST]:
     """In place of a syntax tree, for code with no source: every name that it could use."""
     nodes: list[ast.AST] = [_use(n) for n in sorted({*global_names(code), *code.co_freevars})]
     for inner in nested(code):
+        nodes += [ast.Constant(text) for text in inner.co_consts if isinstance(text, str)]
+        if {"environ", "getenv"}.intersection(inner.co_names):  # By any of those texts.
+            nodes.append(ast.Subscript(_use("environ"), ast.Constant(None), ast.Load()))
         for step in dis.get_instructions(inner):
             if step.opname == "IMPORT_NAME" and step.argval:
                 nodes += [ast.Import([ast.alias(step.argval, step.argval)]), _use(step.argval)]
@@ -102,7 +105,10 @@ def is_method(member: Any) -> bool:
     inner = inspect.unwrap(inner)
     if not isinstance(inner, FunctionType) or owner(inner) != "project":
         return False
-    return inner.__name__[:2] != "__" or not inner.__code__.co_filename.startswith(_GENERATED)
+    if inner.__name__[:2] != "__" or not inner.__code__.co_filename.startswith(_GENERATED):
+        return True
+    holder = inner.__code__.co_qualname.rpartition(".")[0]  # `python -c` is "<string>" too.
+    return bool(holder) and not holder.endswith("<locals>")
 
 
 def is_setting(name: str, member: Any, mentioned: set[str]) -> bool:

@@ -8,7 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.util import resolve_name
 from types import CodeType
 from typing import Any
@@ -49,7 +49,9 @@ class Source:
         self.lines = text.split("\n")
         with warnings.catch_warnings(action="ignore"):  # The import has already shown them.
             self.tree = ast.parse(text)
-            self.codes = set(nested(compile(self.tree, "", "exec", dont_inherit=True)))
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # As in a notebook.
+            self._code = compile(self.tree, "", "exec", flags, dont_inherit=True)
+        self.codes = set(nested(self._code))
         self.imports = list(imports(s for s in self.tree.body if not isinstance(s, Function)))[::-1]
         self._definitions: dict[str, list[ast.stmt]] = {}
         self._functions: dict[tuple[str, int], list[Function | ast.Lambda]] = defaultdict(list)
@@ -62,6 +64,11 @@ class Source:
                 self._functions["<lambda>", node.lineno].append(node)
             elif isinstance(node, ast.ClassDef):
                 self.classes[node.name].append(node)
+
+    @cached_property
+    def bound(self) -> set[str]:
+        steps = dis.get_instructions(self._code)
+        return {step.argval for step in steps if step.opname in ("STORE_NAME", "STORE_GLOBAL")}
 
     def definition(self, name: str) -> list[ast.stmt]:
         """With the calls to any function that sets it through `global`."""
@@ -118,10 +125,16 @@ def syntax_of(code: CodeType, namespace: Namespace) -> tuple[Function | ast.Lamb
     return (node, source.text(node)) if rewritten or code in source.codes else None
 
 
+def _cell_that_bound(namespace: Namespace, name: str) -> Source | None:
+    """The latest, from IPython's list of the cells that it has run."""
+    cells = (_parse(text) for text in reversed(namespace.get("_ih", ())) if name in text)
+    return next((cell for cell in cells if cell and name in cell.bound), None)
+
+
 def definition_of(namespace: Namespace, name: str) -> tuple[Namespace, list[ast.stmt]]:
     """The module-level statements that made a global, in the module that first bound it."""
     for _ in range(20):  # Re-exports can form a cycle.
-        source = source_of(namespace)
+        source = source_of(namespace) or _cell_that_bound(namespace, name)
         if source is None:
             break
         if statements := source.definition(name):

@@ -17,7 +17,8 @@ from typing import Any, Literal
 from evalledger.identity import syntax
 from evalledger.identity.ambient import SCALARS
 from evalledger.identity.constants import Constants, Holder
-from evalledger.identity.describe import module_of, owner
+from evalledger.identity.describe import compiled_in, is_options, module_of, owner
+from evalledger.identity.fields import declared_by
 from evalledger.identity.names import (
     is_method,
     is_own_decorator,
@@ -63,6 +64,8 @@ class Walk:
         self.changed: set[str] = set()
         self.read: set[str] = set()
         self._sets: list[tuple[str | None, set[str]]] = []
+        self.unseen: list[Any] = []  # Libraries' objects for which no statement stands in.
+        self._handed_in: list[Any] = []
         self._explaining = False
         self._unexplained = False
         self._labels: dict[Any, str] = {}
@@ -85,8 +88,11 @@ class Walk:
             for name in sorted(self.texts & os.environ.keys()):
                 self._variable(name)
         if self._unexplained and (holder := where_bound(entry)):
-            self.parts["construction"] = Part(value_hash(self._made_by(holder)))
+            self.parts["construction"] = Part(value_hash(made_by := self._made_by(holder)))
+            self.unseen += [] if made_by else self._handed_in
             self._drain()
+        else:
+            self.unseen += self._handed_in
 
     def assigned(self) -> set[str]:
         """What the code sets. A class brings in all its methods: only those it names count."""
@@ -151,6 +157,10 @@ class Walk:
             made_by = self._made_by(holder) if holder else None
             if made_by is None and not (holder and isinstance(holder.scope, dict)):
                 self._unexplained = True  # It was handed in, by whatever built the entry.
+                self._handed_in += constant.hidden
+            elif made_by is None and holder and "__file__" not in holder.scope:
+                self.unseen += constant.hidden
+            made_by = made_by or list(filter(None, map(compiled_in, constant.hidden))) or None
         text = None if is_secret_name(label.rpartition(" ")[2]) else constant.part.text
         self.parts[label] = Part(value_hash([constant.part.hash, reached, made_by]), text)
 
@@ -167,7 +177,7 @@ class Walk:
                 for line, path in getattr(namespace.get("__loader__"), "reads", ())
                 if any(s.lineno <= line <= (s.end_lineno or 0) for s in statements)
             ]
-            home = Path(namespace["__file__"]).parent
+            home = Path(namespace.get("__file__", "")).parent
             texts = [text for text in syntax.texts(statements) if text.isprintable()]
             self.files += filter(os.path.isfile, (home / text for text in texts))
         self._explaining = True
@@ -202,6 +212,9 @@ class Walk:
         """Follow `a.b.c` through modules, so that only what is used of a module counts."""
         for name in use.names[1:]:
             module = holder.get()
+            if is_options(module) and name in vars(module) and not self._is_tool:
+                holder = Holder(module, name)  # Other options may be no input of this code.
+                break
             if not issubclass(type(module), ModuleType) or name not in vars(module):
                 break
             member = vars(module)[name]
@@ -308,6 +321,10 @@ class Walk:
             node.body = [item for item in body if not isinstance(item, syntax.Function)]
         written = [ast.get_docstring(n) for n in source.classes[kind.__name__]] if source else []
         mentioned = {use.names[0] for use in syntax.uses(nodes)}
+        if source is None:
+            mentioned, written = set(vars(kind)) - {"_abc_impl"}, [kind.__doc__]
+        if not nodes:
+            self._value(f"fields of {label}", declared_by(kind), None)
         members = {
             name: self._named(Holder(kind, name), called=True)
             for name, member in sorted(vars(kind).items())

@@ -91,7 +91,7 @@ def test_three_parallel_writes_replay_in_any_arrival_order(project, fan_out):
 
     report = project.run(agent, lambda t: t.output and len(t.final_state["booked"]) == 3, k=100)
 
-    assert (report.graded, report.pass_rate) == (100, 1)
+    assert (report.graded, report.pass_rate) == (100, 1), report.examples
 
 
 def awaited_in_turn(names):
