@@ -174,7 +174,8 @@ def _wait_unless_stopped(original: Callable[..., Any]) -> Callable[..., Any]:
     is_queue = original.__name__ == "get"
 
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if (strand := current_strand.get()) is None:
+        # A mere look is no wait. urllib3 takes one in a finalizer, which may run at any moment.
+        if (strand := current_strand.get()) is None or kwargs.get("block") is False:
             return original(self, *args, **kwargs)
         strand.waited()
         endless = all(given is None or given is True for given in (*args, *kwargs.values()))

@@ -1,10 +1,12 @@
 """Tool calls from the threads and tasks that an agent starts."""
 
 import asyncio
+import gc
 import queue
 import random
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -276,3 +278,27 @@ def test_a_pause_of_the_process_does_not_use_up_the_wait_for_a_parallel_call():
 
     assert asyncio.run(both()) == [True, True]
     assert not asyncio.run(arrivals.answer("a", needs_company))
+
+
+def test_a_wait_in_a_finalizer_does_not_put_parallel_calls_in_order(project):
+    """urllib3 empties a queue whenever the collector finds one of its pools."""
+
+    def agent(trial, names):
+        pool = queue.Queue()
+        pool.put(None)
+
+        async def work(name):
+            return book(name)
+
+        async def together():
+            first = asyncio.create_task(work(names[0]))
+            weakref.finalize(type("InACycle", (), {}), pool.get, block=False)
+            gc.collect()
+            await asyncio.gather(first, work(names[1]))
+
+        asyncio.run(together())
+        return pool.empty()
+
+    project.record(lambda trial: agent(trial, "ab"))
+
+    assert project.run(lambda trial: agent(trial, "ba"), lambda t: t.output).pass_rate == 1
