@@ -38,8 +38,13 @@ class Cursor:
         if self.ahead:
             return
         labels, outages = self.recordings.labels, self.recordings.outages
-        for _, of_one_run in groupby(tapes, key=lambda tape: labels[tape][0]):
-            others = (t for t in of_one_run if t != self._tape and self._stands(t))
+        for age, of_one_run in groupby(tapes, key=lambda tape: labels[tape][0]):
+            own = self.recordings.by_label.get((age, self._index), -1)
+            if own in tapes and own != self._tape and own not in outages and self._stands(own):
+                yield own  # It would be sorted first.
+            else:
+                own = self._tape
+            others = (t for t in of_one_run if t not in (own, self._tape) and self._stands(t))
             yield from sorted(others, key=lambda t: (t in outages, self._index not in labels[t][1]))
 
     def _stands(self, tape: int) -> bool:

@@ -69,6 +69,7 @@ class Recordings:
     ) -> None:
         self.tapes: list[list[Entry]] = []
         self.labels: list[tuple[int, set[int]]] = []  # By tape: its run's age, its trial indexes.
+        self.by_label: dict[tuple[int, int], int] = {}  # The first tape of an age and an index.
         self.at: dict[Place, dict[int, list[Entry]]] = defaultdict(dict)
         self.next_write: dict[str, dict[int, Entry]] = defaultdict(dict)  # By history and tape.
         self.snapshots: dict[str, dict[int, Snapshot]] = defaultdict(dict)  # The same.
@@ -139,6 +140,7 @@ class Recordings:
             return
         self.tapes.append(entries)
         self.labels.append((age, {index}))
+        self.by_label.setdefault((age, index), tape)
         for entry in entries:
             self.keys.add(entry.key)
             self.at[entry.place].setdefault(tape, []).append(entry)
