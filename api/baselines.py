@@ -14,7 +14,6 @@ from evalledger.api.commits import at_commit, commit_named
 from evalledger.api.continuing import missed_in, take_on
 from evalledger.api.gating import require_finished
 from evalledger.api.playing import for_tier, plan_run, play
-from evalledger.api.policies import events_of
 from evalledger.api.remotes import Remote, ledger_and_remote
 from evalledger.api.reporting import report_on
 from evalledger.api.reusing import WAY_ON, run_for
@@ -25,7 +24,7 @@ from evalledger.ledger import baselines
 from evalledger.ledger.errors import InputError
 from evalledger.ledger.events import BaselineSet, GateDecided
 from evalledger.ledger.origins import git
-from evalledger.ledger.runs import Run, baseline_run, find_run, load_run, timestamp
+from evalledger.ledger.runs import Run, baseline_run, find_run, load_run, of_run, timestamp
 from evalledger.ledger.store import Ledger
 from evalledger.ledger.tasks import name_problem
 
@@ -93,7 +92,7 @@ def _uncommitted(plan: Plan) -> list[str]:
 
 def _held_back(store: Ledger, baseline: Baseline) -> list[str]:
     """A note, if the gate's last word on this run as a candidate was to block it."""
-    decided = events_of(store, [load_run(store, baseline.report.run)], GateDecided)
+    decided = store.in_order(of_run(baseline.report.run, GateDecided), GateDecided)
     rulings = [each.event.decision for each in decided if each.event.baseline != each.event.run]
     if rulings[-1:] != ["block"]:
         return []

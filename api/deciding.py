@@ -110,14 +110,10 @@ def decide_on(
     )
     if decision == "ship":
         stricter = strictest([*recorded_policies(store, [old])[-1:], bound.policy])
-        theirs = (
-            ruling_on(store, sides, pooled, stricter, given, front)
-            if stricter != bound.policy
-            else None
-        )
-        if theirs and theirs.decision != "ship":
-            eased = "; ".join(loosened(stricter, bound.policy))
-            reasons.append(f"Under the baseline's policy it would be {theirs.decision}: {eased}.")
+        if eased := "; ".join(loosened(stricter, bound.policy)):
+            theirs = ruling_on(store, sides, pooled, stricter, given, front)
+            if theirs and (would_be := theirs.decision) != "ship":
+                reasons.append(f"Under the baseline's policy it would be {would_be}: {eased}.")
         notes += [
             f"Under {GraderRef(f.grader, f.grader_version)} a decision was {f.decision}."
             for f in failures[-1:]

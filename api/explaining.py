@@ -109,5 +109,5 @@ def explain(
         found = _differences(store, first, second, before, after)
         result = explaining.explain(before, after, bridge, found, pair_by)
         causes = (missing_examples(store, each).get("ungraded") for each in (after, before))
-        notes = [f"First ungraded: {why}" for why in filter(None, causes)][:1]
-        return replace(result, notes=notes + result.notes)
+        why = next(filter(None, causes), None)
+        return replace(result, notes=[f"First ungraded: {why}", *result.notes]) if why else result

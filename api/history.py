@@ -143,9 +143,7 @@ def history(
             )
         if len(series) > 1:
             notes.append("Scores under different grader versions cannot be compared.")
-        if len(series) > 1 and len(series[-1].points) < len(
-            {p.order for s in series for p in s.points}
-        ):
-            which = "--baselines" if settings else "--all"
-            notes[-1] += f" To put every point under today's: evalledger rescore {which}"
+            if len(series[-1].points) < len({p.order for s in series for p in s.points}):
+                which = "--baselines" if settings else "--all"
+                notes[-1] += f" To put every point under today's: evalledger rescore {which}"
         return History(task=task, series=series, notes=notes)

@@ -24,6 +24,7 @@ from evalledger.models.budget import Budget
 from evalledger.models.prices import Price
 
 FILE_NAME = "evalledger.toml"
+_UNKNOWN_KEY = re.compile(r"unknown field `([^`]+)`")  # As msgspec words it.
 Location = str | os.PathLike[str] | None
 Openable = Location | Ledger  # One that is open already is taken as it is.
 
@@ -79,7 +80,7 @@ class Settings(_Table, frozen=True):
 
 def _line_of(text: str, problem: str) -> int | None:
     """The line of the key that msgspec complains about."""
-    unknown = re.search(r"unknown field `([^`]+)`", problem)
+    unknown = _UNKNOWN_KEY.search(problem)
     key = unknown or re.search(r"(\w+)(?:\[\w*\])?`$", problem)
     found = key and re.search(rf"^[ \t\[]*(?:\S+\.)?{re.escape(key[1])}\b", text, re.MULTILINE)
     return text.count("\n", 0, found.end()) + 1 if found else None
@@ -88,7 +89,7 @@ def _line_of(text: str, problem: str) -> int | None:
 def _hint(problem: str) -> str:
     if problem.endswith("`$.gate.margin`"):
         return "A margin is a fraction: 0.02 is 2 points. "
-    if not (unknown := re.search(r"unknown field `([^`]+)`", problem)):
+    if not (unknown := _UNKNOWN_KEY.search(problem)):
         return ""
     tables = msgspec.json.schema(Settings)["$defs"].values()
     keys = {key for table in tables for key in table.get("properties", ())}

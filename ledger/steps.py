@@ -82,9 +82,9 @@ class ToolCall(Record, frozen=True, tag="tool_called.v1"):
     ignore: list[str] = []
     version: str | None = None  # Of the tool's schema and code.
     state: str | None = None  # Hash of what the trial owned before the call; None for nothing.
-    changes: Any = None  # The call's patch to "state", "arguments" and "files".
+    changes: Any = None  # The call's patch to "state", "arguments" and "files", and its "moves".
     switches: Any = None  # Globals that the tool reads, as the agent had set them.
-    shared: Any = None  # Where the result and the state hold one and the same object.
+    shared: Any = None  # Where the result holds an object of the state or the arguments.
     branch: Branch = []
     raced: bool = False  # It overlapped a write in time.
     protocol: Protocol | None = None  # None for a Python function.

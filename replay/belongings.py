@@ -27,13 +27,13 @@ class Snapshot(NamedTuple):
 EMPTY = Snapshot(b"{}", {})
 
 
-def _shared(value: Any, route: Route, state: Outline) -> Iterator[list[Route]]:
-    if value in state:
-        yield [route, state.routes(value)[0]]
+def _shared(value: Any, route: Route, held: Outline) -> Iterator[list[Route]]:
+    if value in held:
+        yield [route, held.routes(value)[0]]
         return
     for key, part in parts_of(value).items():
         if type(part) is not str:
-            yield from _shared(part, [*route, name_of(key)], state)
+            yield from _shared(part, [*route, name_of(key)], held)
 
 
 class _BuiltInsOnly(pickle.Pickler):
@@ -128,7 +128,8 @@ class Belongings:
         given = [change for change in patch if change[0][0] == "arguments"]
         before = self._encoded() if own else b"{}"
         if moves := moves_in(patch):
-            involved = {name: v for name, v in arguments.items() if name in moves.arguments}
+            names = moves.arguments
+            involved = {name: value for name, value in arguments.items() if name in names}
             make_moves(moves, {"state": self.state, "arguments": involved}, stand_ins)
             given = [change for change in given if change[0][1] not in involved]
         apply_patch({"state": self.state, "arguments": arguments}, given if moves else own + given)

@@ -174,8 +174,8 @@ class Live(Source):
             session.unrecordable = session.unrecordable or self._obstacle(call, result, changes)
         if call.world is not None and not session.closed:
             self.worlds[len(session.steps)] = call.world
-        may_share = owned.state or call.has_mutables
-        shared = owned.shared_with(call.result, call.objects) if may_share else None
+        objects = call.objects
+        shared = owned.shared_with(call.result, objects) if owned.state or objects else None
         step = call.step(
             result, error, "live", state, Raw(patch) if patch else None, shared or None
         )

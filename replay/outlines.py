@@ -183,7 +183,8 @@ class Outline:
     def _places(self) -> tuple[list[int], list[int]]:
         """The addresses in order, and the place of each."""
         addresses = list(map(address, self._values))
-        return sorted(addresses), sorted(range(len(addresses)), key=addresses.__getitem__)
+        places = sorted(range(len(addresses)), key=addresses.__getitem__)
+        return [addresses[place] for place in places], places
 
     def routes(self, value: Any) -> list[Route]:
         """All that led to it."""

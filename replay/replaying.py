@@ -218,10 +218,12 @@ class Replay(Source):
                 f"{call.name} changes a part of {name} that is declared ignore and differs from "
                 "the recording's, so that change cannot be replayed. Stop ignoring it."
             )
-        moves, revealed = moves_in(patch), decode(self._reveal(encode(recorded)))
+        if not (moves := moves_in(patch)):
+            return {}
+        revealed = decode(self._reveal(encode(recorded)))
         return {
             place: at(revive(revealed[route[1]]), route[2:])
-            for place, route in enumerate(moves.known if moves else ())
+            for place, route in enumerate(moves.known)
             if unlike.meets(route)
         }
 
